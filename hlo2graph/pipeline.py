@@ -29,6 +29,7 @@ def build(module: Module, options: Options, to: str = "onnx") -> Graph:
         keep_weights=TARGETS[to].trainable,
         round_halves=options.precision == "source",
         lacking=_lacking(options, to),
+        for_onnxruntime=to == "onnx",
     )
 
 

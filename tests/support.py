@@ -87,5 +87,14 @@ def op_counts(model):
     return counts
 
 
+def only_loop(model):
+    (loop,) = (node for node in model.graph.node if node.op_type == "Loop")
+    return loop
+
+
+def body_ops(model):
+    return [node.op_type for node in only_loop(model).attribute[0].g.node]
+
+
 def _is_64_bit(dtype):
     return dtype.itemsize == 16 if dtype.kind == "c" else dtype.itemsize == 8

@@ -13,6 +13,7 @@ from hlo2graph.optimize import (
     algebra,
     attention,
     broadcasts,
+    carried_indices,
     constants,
     convolutions,
     error_function,
@@ -21,12 +22,14 @@ from hlo2graph.optimize import (
     loops,
     lstm,
     normalization,
+    one_row,
     products,
     ranges,
     reshapes,
     resize,
     scans,
     softmax,
+    splits,
     transposes,
     weights,
     windows,
@@ -65,12 +68,14 @@ PASSES: list[Pass] = [
     sweep("batch norms", _FOLDING, normalization.batches, needs=["Sub", *_IMAGES]),
     # Scans.
     sweep("scan outputs", _SHAPES, scans.outputs, needs=["For"]),
+    sweep("carried indices", _SHAPES, ranges.rules, carried_indices.rules, needs=["For"]),
     Pass("scan bodies", loop_bodies.tidy, _LOOPS),
     sweep("LSTM", _SHAPES, lstm.rules, needs=["For"]),
     sweep("scan inputs", _SHAPES, scans.inputs, needs=["For"]),
     # The last touches.
     sweep("finishing", constants.rules, products.last, finishing.rules),
-    Pass("splits", finishing.splits, ["Slice"]),
+    Pass("splits", splits.merge, ["Slice"]),
+    Pass("one-row products", one_row.unpack, _LOOPS),
 ]
 
 
@@ -81,9 +86,10 @@ def optimize(
     keep_weights: bool = False,
     round_halves: bool = True,
     lacking: Collection[str] = (),
+    for_onnxruntime: bool = False,
 ) -> Graph:
     """`Settings` says what each option means."""
-    settings = Settings(strict, keep_weights, round_halves, lacking)
+    settings = Settings(strict, keep_weights, round_halves, lacking, for_onnxruntime)
     for run in PASSES:
         graph = run(graph, settings)
     return graph

@@ -23,6 +23,7 @@ class Settings:
     keep_weights: bool = False  # named constants will be trained, so they stay as they are
     round_halves: bool = True  # f16 and bf16 must round after each step of the source
     lacking: Collection[str] = ()  # high-level ops that the target would only expand again
+    for_onnxruntime: bool = False  # whether to choose the spellings that suit its kernels
 
 
 @dataclass

@@ -6,18 +6,9 @@ import numpy as np
 import pytest
 from jax import lax
 
-from tests.support import assert_matches_xla, op_counts
+from tests.support import assert_matches_xla, body_ops, only_loop, op_counts
 
 WRITES = {"ScatterND", "ScatterElements"}
-
-
-def only_loop(model):
-    (loop,) = (node for node in model.graph.node if node.op_type == "Loop")
-    return loop
-
-
-def body_ops(model):
-    return [node.op_type for node in only_loop(model).attribute[0].g.node]
 
 
 def counting(start, test, step):

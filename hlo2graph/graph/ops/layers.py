@@ -43,7 +43,7 @@ def MatMul(a: Value, b: Value) -> Value:
 
 @op
 def Gemm(a: Value, b: Value, bias: Value, *, transpose_b: bool) -> Value:
-    """`a @ b + bias`, of two float matrices and a vector."""
+    """`a @ b + bias`, of two float matrices and a vector. Only ONNX takes a column too."""
     shape = (a.shape[0], b.shape[0 if transpose_b else 1])
     return emit("Gemm", [a, b, bias], a.dtype, shape, transpose_b=transpose_b)
 

@@ -1,0 +1,73 @@
+"""Spells a loop's products of one row and a large weight as onnxruntime's CPU runs them fastest.
+
+Such a product, as in each step of a decoder, waits on memory. onnxruntime packs a constant matrix
+on the right and reads it as one stream. It reads any other matrix four rows at a time, which is
+faster if those rows are long. `python -m benchmarks.one_row` measures the limits below.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from hlo2graph import graph as g
+from hlo2graph.graph import Graph, Node, Size, Value, sizes, transposes
+from hlo2graph.hlo.dtypes import F32
+from hlo2graph.optimize import constants, loop_bodies
+from hlo2graph.optimize.matching import swapped
+from hlo2graph.optimize.rules import Rules, context
+
+_MANY_INPUTS = 1024
+_MANY_OUTPUTS = 8192  # more, because the threads share each such row
+_LARGE = 1 << 17  # elements: a smaller weight does not pay for the reshapes
+
+_FOLDING = Rules(constants.rules)
+_FOLDING.on("Transpose")(transposes.merged)
+
+
+def unpack(graph: Graph) -> Graph:
+    if not context().settings.for_onnxruntime:
+        return graph
+    weights = {node: _stored(node) for node in graph.walk() if node.op in ("MatMul", "Gemm")}
+    products = Counter(weights.values())  # the weight of two would be held in two layouts
+    bodies = [body for node in graph.walk() if node.op in ("While", "For") for body in node.graphs]
+    repeated = {node for body in bodies for node in body.walk() if node in weights}
+    chosen = {node for node in repeated if products[weights[node]] == 1 and _gains(node)}
+
+    def step(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+        if node not in chosen:
+            return None
+        x, w, *biases = inputs
+        w = swapped(w) if node.attrs.get("transpose_b") else w
+        spelling = _on_the_left if _is_at_least(x.shape[-1], _MANY_INPUTS) else _as_a_stack
+        return [g.Reshape(spelling(x, w, *biases), shape=node.output.shape)]
+
+    return loop_bodies.tidy(g.rewrite(graph, _FOLDING, step=step)) if chosen else graph
+
+
+def _stored(product: Node) -> Value:
+    w = product.inputs[1]
+    return w.inputs[0] if w.op == "Transpose" else w
+
+
+def _gains(product: Node) -> bool:
+    x, y, w = product.inputs[0], product.output, _stored(product).const
+    if w is None or w.ndim != 2 or w.size < _LARGE or w.dtype != F32:
+        return False
+    long_rows = _is_at_least(x.shape[-1], _MANY_INPUTS) or _is_at_least(y.shape[-1], _MANY_OUTPUTS)
+    return long_rows and sizes.product(x.shape[:-1]) == 1
+
+
+def _is_at_least(size: Size, limit: int) -> bool:
+    return sizes.never_negative(size - limit)
+
+
+def _on_the_left(x: Value, w: Value, *biases: Value) -> Value:
+    """x @ w + b -> w.T @ x.T + b.T."""
+    x, *columns = (g.Reshape(y, shape=(y.shape[-1], 1)) for y in (x, *biases))
+    return g.Gemm(swapped(w), x, *columns, transpose_b=False) if biases else swapped(w) @ x
+
+
+def _as_a_stack(x: Value, w: Value, *biases: Value) -> Value:
+    """x @ w + b -> x @ w[None] + b."""
+    return sum(biases, x @ g.unsqueeze(w, 0))
