@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import processes, report
-from benchmarks.exporters import PEERS
-from benchmarks.models import NAMES, PRETRAINED
+from benchmarks.exporters import OURS, PEERS
+from benchmarks.models import NAMES
 
 _CONVERSIONS = 3
 
@@ -25,7 +25,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", nargs="*", metavar="MODEL", help=f"of {', '.join(NAMES)}")
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--seconds", type=float, default=20, help="to time each model for")
+    parser.add_argument("--seconds", type=float, default=60, help="to time each model for")
     parser.add_argument("--chart", type=Path, help="draw the results into this image")
     parser.add_argument("--json", type=Path, help="write the results into this file")
     parser.add_argument("--keep", type=Path, help="keep sources and peers' exports here, to reuse")
@@ -46,6 +46,7 @@ def main() -> int:
         from benchmarks import chart
 
         chart.draw(results, args.chart)
+    report.print_speeds(results)
     return 0 if report.print_targets(results) else 1
 
 
@@ -53,24 +54,22 @@ def measure(name: str, folder: Path, peers: list[str], seconds: float) -> dict[s
     source = folder / "source.pb"
     if not (folder / "sample.npz").exists():
         _run("exporters", name, "source", folder)
-    rows = {"hlo2graph": convert(source, folder / "hlo2graph.onnx")}
+    rows = {who: convert(source, folder / f"{who}.onnx", *flags) for who, flags in OURS.items()}
     rows |= {peer: export(name, peer, folder) for peer in peers}
     written = [who for who, row in rows.items() if "failure" not in row]
     for who, row in json.loads(_run("runtimes", "latencies", folder, seconds, *written)).items():
         rows[who] = rows.get(who, {}) | row
-    agreement = {}
-    if name in PRETRAINED:
-        processes.hlo2graph("convert", source, "-o", folder / "opset-17.onnx", "--opset", 17)
-        agreement = json.loads(_run("runtimes", "agreement", folder, "hlo2graph", "opset-17"))
+    processes.hlo2graph("convert", source, "-o", folder / "opset-17.onnx", "--opset", 17)
+    agreement = json.loads(_run("runtimes", "agreement", folder, "hlo2graph", "opset-17"))
     return {"rows": rows, "source_bytes": source.stat().st_size, "agreement": agreement}
 
 
-def convert(source: Path, output: Path) -> dict[str, Any]:
+def convert(source: Path, output: Path, *flags: str) -> dict[str, Any]:
     """The whole command, from the start of Python to its exit."""
     runs = []
     for _ in range(_CONVERSIONS):
         output.unlink(missing_ok=True)
-        runs.append(processes.hlo2graph("convert", source, "-o", output))
+        runs.append(processes.hlo2graph("convert", source, "-o", output, *flags))
     seconds = statistics.median(run.seconds for run in runs)
     return {"seconds": seconds, "peak_bytes": max(run.peak_bytes for run in runs)}
 

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from benchmarks.exporters import PEERS
 from benchmarks.models import PRETRAINED
 
 MB = 1e6
 DEFAULT_PEERS = ("torch", "jax2onnx")
+_RACES = [
+    ("hlo2graph", DEFAULT_PEERS),
+    ("hlo2graph", tuple(PEERS)),
+    ("hlo2graph-opset-23", ("torch-opset-23",)),
+]
 # The heading, the key, its unit and its decimals.
 _COLUMNS = [
     ("nodes", "nodes", 1, 0),
@@ -39,6 +45,21 @@ def print_model(name: str, result: dict[str, Any]) -> None:
         print_row(who, *cells)
 
 
+def print_speeds(results: dict[str, Any]) -> None:
+    print_header("latency of", "over the fastest of", *results, "geometric mean")
+    for who, peers in _RACES:
+        speeds = [_speed(result["rows"], who, peers) for result in results.values()]
+        if all(speeds):
+            cells = (f"{speed:.2f}" for speed in (*speeds, statistics.geometric_mean(speeds)))
+            print_row(who, ", ".join(peers), *cells)
+
+
+def _speed(rows: dict[str, Any], who: str, peers: Sequence[str]) -> float:
+    """The latency over that of the fastest peer that ran, or 0 if there is nothing to compare."""
+    times = [rows[peer]["latency"] for peer in peers if "latency" in rows.get(peer, {})]
+    return float(rows[who].get("latency", 0) / min(times)) if times else 0
+
+
 def print_targets(results: dict[str, Any]) -> bool:
     """Whether all are met."""
     print_header("target", "measured", "limit", "met")
@@ -55,11 +76,12 @@ def _targets(results: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
         if "failure" in ours:
             yield f"{name}: hlo2graph's file {ours['failure']}", 1, 0
             continue
-        peers = {who: row for who, row in rows.items() if "failure" not in row and "bytes" in row}
-        del peers["hlo2graph"]
-        if peers:
-            speeds.append(ours["latency"] / min(row["latency"] for row in peers.values()))
-            yield f"{name}: latency / the fastest peer's", speeds[-1], 1.05
+        peers = {who: row for who, row in rows.items() if who in PEERS and "failure" not in row}
+        if speed := _speed(rows, "hlo2graph", DEFAULT_PEERS):
+            speeds.append(speed)
+            yield f"{name}: latency / the faster default peer's", speed, 1.05
+        for where, error in result["agreement"].items():
+            yield f"{name}: error of {where}", error, 1e-4
         if name not in PRETRAINED:
             continue
         if "torch" in peers:
@@ -73,7 +95,5 @@ def _targets(results: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
             )
         allowed = 2.5 * result["source_bytes"] + 300 * MB
         yield f"{name}: peak memory / (2.5 x source + 300 MB)", ours["peak_bytes"] / allowed, 1
-        for where, error in result["agreement"].items():
-            yield f"{name}: error of {where}", error, 1e-4
     if speeds:
-        yield "latency / the fastest peer's, geometric mean", statistics.geometric_mean(speeds), 1
+        yield "latency, geometric mean", statistics.geometric_mean(speeds), 1

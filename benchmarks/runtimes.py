@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,16 +16,17 @@ import onnxruntime
 from benchmarks.timing import interleaved
 
 TOLERANCE = 1e-4  # of the largest value
+_SESSIONS = 3
 Call = Callable[[], Any]
 
 
-def in_onnxruntime(path: Path, x: np.ndarray) -> Call:
+def in_onnxruntime(model: Path | bytes, x: np.ndarray) -> Call:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = os.cpu_count() or 1
     options.log_severity_level = 3
     # Otherwise one session's idle threads would spin through the next one's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     feeds = {session.get_inputs()[0].name: x}
     return lambda: session.run(None, feeds)[0]
 
@@ -61,30 +62,46 @@ def count_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
     return len(graph.node) + sum(map(count_nodes, inner))
 
 
+def fastest(
+    models: Mapping[str, Path | bytes], x: np.ndarray, seconds: float, **others: Call
+) -> dict[str, float]:
+    """Each model's latency in the fastest of several sessions, interleaved with the other calls.
+
+    Whatever the file, the first sessions that a process loads can stay a fifth slower than later
+    ones. So the models take turns to load, and none is judged by its first session alone.
+    """
+    turns = [(name, turn) for turn in range(_SESSIONS) for name in models]
+    calls = {(name, turn): in_onnxruntime(models[name], x) for name, turn in turns}
+    times = interleaved(calls | {(name, 0): call for name, call in others.items()}, seconds=seconds)
+    return {name: min(t for (who, _), t in times.items() if who == name) for name, _ in times}
+
+
 def latencies(folder: Path, seconds: float, names: list[str]) -> dict[str, dict[str, Any]]:
     x, expected = (np.load(folder / "sample.npz")[key] for key in "xy")
-    results: dict[str, dict[str, Any]] = {"xla": {}}
-    calls = {"xla": in_xla(folder / "source.pb", x)}
-    for name in names:
-        path = folder / f"{name}.onnx"
-        model = onnx.load(path, load_external_data=False)
-        results[name] = {
-            "nodes": sum(map(count_nodes, [model.graph, *model.functions])),
-            "bytes": sum(file.stat().st_size for file in folder.glob(f"{path.name}*")),
-        }
-        try:
-            call = in_onnxruntime(path, x)
-            results[name]["error"] = found = error(call, expected)
-        except Exception as failure:  # onnxruntime's errors share no base but this one
-            results[name]["failure"] = f"does not run: {str(failure).splitlines()[0][-200:]}"
-            continue
-        if found <= TOLERANCE:
-            calls[name] = call
-        else:
-            results[name]["failure"] = f"differs from XLA by {found:.1e}"
-    for name, latency in interleaved(calls, seconds=seconds).items():
-        results[name]["latency"] = latency
+    paths = {name: folder / f"{name}.onnx" for name in names}
+    results = {name: _described(path) | _checked(path, x, expected) for name, path in paths.items()}
+    right = {name: path for name, path in paths.items() if "failure" not in results[name]}
+    for name, latency in fastest(right, x, seconds, xla=in_xla(folder / "source.pb", x)).items():
+        results.setdefault(name, {})["latency"] = latency
     return results
+
+
+def _described(path: Path) -> dict[str, Any]:
+    model = onnx.load(path, load_external_data=False)
+    return {
+        "nodes": sum(map(count_nodes, [model.graph, *model.functions])),
+        "bytes": sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*")),
+    }
+
+
+def _checked(path: Path, x: np.ndarray, expected: np.ndarray) -> dict[str, Any]:
+    try:
+        found = error(in_onnxruntime(path, x), expected)
+    except Exception as failure:  # onnxruntime's errors share no base but this one
+        return {"failure": f"does not run: {str(failure).splitlines()[0][-200:]}"}
+    return (
+        {"error": found} if found <= TOLERANCE else {"failure": f"differs from XLA by {found:.1e}"}
+    )
 
 
 def agreement(folder: Path, names: list[str]) -> dict[str, float]:

@@ -6,16 +6,19 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+Name = TypeVar("Name")
 
 
 def interleaved(
-    contenders: Mapping[str, Callable[[], object]], *, rounds: int = 20, seconds: float = 0.0
-) -> dict[str, float]:
+    contenders: Mapping[Name, Callable[[], object]], *, rounds: int = 20, seconds: float = 0.0
+) -> dict[Name, float]:
     """The median seconds of a call to each, over at least `rounds` rounds and `seconds` in all.
 
     A round calls each once, in a new order. Two rounds before those warm up, and do not count.
     """
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    times: dict[Name, list[float]] = {name: [] for name in contenders}
     for run in 2 * list(contenders.values()):
         run()
     shuffled = random.Random(0).sample
