@@ -7,7 +7,7 @@ import math
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, DType
+from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S32, DType
 from hlo2graph.optimize.matching import either, is_close, multiples, number
 from hlo2graph.optimize.rules import Rules, is_private, may_fuse, may_round
 
@@ -57,6 +57,16 @@ def pred_against_constant(node: Node) -> Value | None:
     for x, other in either(node, "Equal"):
         if x.dtype == PRED and (value := number(other)) is not None:
             return g.Expand(x if value else ~x, shape=node.output.shape)
+    return None
+
+
+@rules.on("Equal", "Greater")
+def counted_pred_against_zero(node: Node) -> Value | None:
+    """Cast(p) > 0 -> p, and Cast(p) == 0 -> not p, as masks that pass through numbers have it."""
+    match node.inputs:
+        case [Value("Cast", [p]) as x, zero] if p.dtype == PRED and number(zero) == 0:
+            if x.dtype in (S32, F32):
+                return g.Expand(p if node.op == "Greater" else ~p, shape=node.output.shape)
     return None
 
 

@@ -7,13 +7,13 @@ faster if those rows are long. `python -m benchmarks.one_row` measures the limit
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Sequence
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Graph, Node, Size, Value, sizes, transposes
+from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.hlo.dtypes import F32
-from hlo2graph.optimize import constants, loop_bodies
+from hlo2graph.optimize import constants, loop_bodies, reshapes
 from hlo2graph.optimize.matching import swapped
 from hlo2graph.optimize.rules import Rules, context
 
@@ -21,18 +21,23 @@ _MANY_INPUTS = 1024
 _MANY_OUTPUTS = 8192  # more, because the threads share each such row
 _LARGE = 1 << 17  # elements: a smaller weight does not pay for the reshapes
 
-_FOLDING = Rules(constants.rules)
-_FOLDING.on("Transpose")(transposes.merged)
+_FOLDING = Rules(constants.rules, reshapes.merging)
 
 
 def unpack(graph: Graph) -> Graph:
     if not context().settings.for_onnxruntime:
         return graph
-    weights = {node: _stored(node) for node in graph.walk() if node.op in ("MatMul", "Gemm")}
-    products = Counter(weights.values())  # the weight of two would be held in two layouts
+    products = defaultdict(list)
+    for node in graph.walk():
+        if node.op in ("MatMul", "Gemm"):
+            products[_stored(node)].append(node)
     bodies = [body for node in graph.walk() if node.op in ("While", "For") for body in node.graphs]
-    repeated = {node for body in bodies for node in body.walk() if node in weights}
-    chosen = {node for node in repeated if products[weights[node]] == 1 and _gains(node)}
+    repeated = {node for body in bodies for node in body.walk()}
+    chosen: set[Node] = set()
+    for nodes in products.values():  # the prompt's product follows, so that one layout serves both
+        one_way = len(set(map(_is_turned, nodes))) == 1
+        if one_way and any(node in repeated and _gains(node) for node in nodes):
+            chosen.update(nodes)
 
     def step(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
         if node not in chosen:
@@ -42,12 +47,18 @@ def unpack(graph: Graph) -> Graph:
         spelling = _on_the_left if _is_at_least(x.shape[-1], _MANY_INPUTS) else _as_a_stack
         return [g.Reshape(spelling(x, w, *biases), shape=node.output.shape)]
 
-    return loop_bodies.tidy(g.rewrite(graph, _FOLDING, step=step)) if chosen else graph
+    if not chosen:
+        return graph
+    return g.rewrite(loop_bodies.tidy(g.rewrite(graph, step=step)), _FOLDING)
 
 
 def _stored(product: Node) -> Value:
     w = product.inputs[1]
     return w.inputs[0] if w.op == "Transpose" else w
+
+
+def _is_turned(product: Node) -> bool:
+    return (product.inputs[1].op == "Transpose") != product.attrs.get("transpose_b", False)
 
 
 def _gains(product: Node) -> bool:
@@ -63,9 +74,11 @@ def _is_at_least(size: Size, limit: int) -> bool:
 
 
 def _on_the_left(x: Value, w: Value, *biases: Value) -> Value:
-    """x @ w + b -> w.T @ x.T + b.T."""
-    x, *columns = (g.Reshape(y, shape=(y.shape[-1], 1)) for y in (x, *biases))
-    return g.Gemm(swapped(w), x, *columns, transpose_b=False) if biases else swapped(w) @ x
+    """x @ w + b -> (w.T @ x.T + b.T).T."""
+    x = swapped(g.grouped(x, range(x.rank - 1), [x.rank - 1]))
+    if not biases:
+        return swapped(swapped(w) @ x)
+    return swapped(g.Gemm(swapped(w), x, g.unsqueeze(biases[0], 1), transpose_b=False))
 
 
 def _as_a_stack(x: Value, w: Value, *biases: Value) -> Value:

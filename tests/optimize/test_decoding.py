@@ -69,11 +69,24 @@ def test_other_products_keep_their_weight_on_the_right(normal, rows, shape):
     assert product_operands(model)[1] == shape
 
 
-def test_a_weight_stays_if_a_prompt_reads_it_too_or_no_loop_does(normal):
+@pytest.mark.parametrize("prompt", ["4", "2, 3", "batch + 1, length + 1"])
+@pytest.mark.parametrize(
+    ("shape", "written"), [((1024, 128), (128, 1024)), ((16, 8192), (1, 16, 8192))]
+)
+def test_the_prompt_shares_the_layout_of_the_steps(normal, shape, written, prompt):
+    w, bias = jnp.asarray(normal(*shape) / 32), normal(shape[1])
+    decode = repeated(lambda x: x @ w + bias)
+    function = jax.jit(lambda x: (decode(x.reshape(-1, shape[0])[:1]), x @ w + bias))
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{prompt}, {shape[0]}"), np.float32)
+    assert weight_shapes(assert_matches_xla(jax.export.export(function)(spec))) == [written]
+
+
+def test_a_weight_stays_outside_a_loop_and_where_it_is_read_both_ways(normal):
     w = jnp.asarray(normal(1024, 128) / 32)
-    decode = repeated(lambda x: x @ w)
-    for function in (lambda x: (decode(x[:1]), x @ w), lambda x: x[:1] @ w):
-        assert weight_shapes(assert_matches_xla(function, normal(4, 1024))) == [(1024, 128)]
+    assert weight_shapes(assert_matches_xla(lambda x: x @ w, normal(1, 1024))) == [(1024, 128)]
+    model = assert_matches_xla(repeated(lambda x: jnp.sin(x @ w) @ w.T), normal(1, 1024))
+    assert weight_shapes(model) == [(1024, 128)]
+    assert "Reshape" not in body_ops(model)
 
 
 def decoder(table, look_up, choose):
@@ -149,3 +162,12 @@ def test_heads_of_a_dynamic_length(ops):
 def test_a_reshape_that_only_adds_leading_ones_is_dropped(ops, normal):
     assert ops(lambda x, y: x - y[None], normal(1, 5), normal(5)) == {"Sub": 1}
     assert "Reshape" in ops(lambda x, y: x - y[:, None], normal(5, 1), normal(5))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize(
+    ("test", "casts"),
+    [(lambda n: n > 0, 0), (lambda n: n == 0, 0), (lambda n: n != 0, 0), (lambda n: n > 1, 1)],
+)
+def test_a_mask_does_not_pass_through_numbers(ops, test, casts, dtype):
+    assert ops(lambda mask: test(mask.astype(dtype)), np.array([True, False]))["Cast"] == casts
