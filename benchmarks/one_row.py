@@ -9,7 +9,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.report import print_header, print_row
-from benchmarks.runtimes import fastest
+from benchmarks.runtimes import timed
 
 _SHAPES = [(384, 1536), (768, 3072), (1024, 1024), (1536, 384), (4096, 4096)]
 _SHAPES += [(384, 4096), (384, 8192), (768, 50257)]
@@ -43,7 +43,7 @@ def main() -> None:
         count = round(_WEIGHT_BYTES / (4 * inputs * outputs))
         weights = list(random.random((count, inputs, outputs), np.float32))
         models = {spelling: model(spelling, weights) for spelling in _SPELLINGS}
-        times = fastest(models, random.random(inputs, np.float32), seconds=5)
+        times = timed(models, random.random(inputs, np.float32), seconds=5)
         print_row(f"{inputs} x {outputs}", *(f"{t / times['x @ w']:.2f}" for t in times.values()))
 
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
+import random
+import statistics
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -16,7 +19,8 @@ import onnxruntime
 from benchmarks.timing import interleaved
 
 TOLERANCE = 1e-4  # of the largest value
-_SESSIONS = 3
+_SESSIONS = 5
+_BALLAST_BYTES = 2 << 30
 Call = Callable[[], Any]
 
 
@@ -62,26 +66,39 @@ def count_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
     return len(graph.node) + sum(map(count_nodes, inner))
 
 
-def fastest(
+@functools.cache
+def _ballast() -> bytes:
+    """Takes up the free pages that Linux hands out first, which lie scattered."""
+    return b"1" * _BALLAST_BYTES
+
+
+def timed(
     models: Mapping[str, Path | bytes], x: np.ndarray, seconds: float, **others: Call
 ) -> dict[str, float]:
-    """Each model's latency in the fastest of several sessions, interleaved with the other calls.
+    """Each model's latency, as the median of several sessions, interleaved with the other calls.
 
     Whatever the file, the first sessions that a process loads can stay a fifth slower than later
-    ones. So the models take turns to load, and none is judged by its first session alone.
+    ones. So a ballast goes first, and the models take turns to load, each time in another order.
     """
-    turns = [(name, turn) for turn in range(_SESSIONS) for name in models]
+    _ballast()
+    shuffled = random.Random(0).sample
+    turns = [(name, i) for i in range(_SESSIONS) for name in shuffled(list(models), len(models))]
     calls = {(name, turn): in_onnxruntime(models[name], x) for name, turn in turns}
-    times = interleaved(calls | {(name, 0): call for name, call in others.items()}, seconds=seconds)
-    return {name: min(t for (who, _), t in times.items() if who == name) for name, _ in times}
+    calls |= {(name, 0): call for name, call in others.items()}
+    times = interleaved(calls, rounds=10, seconds=seconds)
+    return {
+        name: statistics.median(time for (who, _), time in times.items() if who == name)
+        for name in (*models, *others)
+    }
 
 
 def latencies(folder: Path, seconds: float, names: list[str]) -> dict[str, dict[str, Any]]:
+    _ballast()
     x, expected = (np.load(folder / "sample.npz")[key] for key in "xy")
     paths = {name: folder / f"{name}.onnx" for name in names}
     results = {name: _described(path) | _checked(path, x, expected) for name, path in paths.items()}
     right = {name: path for name, path in paths.items() if "failure" not in results[name]}
-    for name, latency in fastest(right, x, seconds, xla=in_xla(folder / "source.pb", x)).items():
+    for name, latency in timed(right, x, seconds, xla=in_xla(folder / "source.pb", x)).items():
         results.setdefault(name, {})["latency"] = latency
     return results
 
