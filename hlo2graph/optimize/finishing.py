@@ -35,7 +35,11 @@ def plain_constants(node: Node) -> Value | None:
 
 @rules.on("Add", "Sub", "Mul", "Div")
 def leading_ones(node: Node) -> Value | None:
-    """x + Reshape(y) -> x + y, where the Reshape only adds leading ones that `x` has too."""
+    """x + Reshape(y) -> x + y, where the Reshape only adds leading ones that `x` has too.
+
+    `broadcasts.leading_ones` leaves a whole operand alone: dropping its Reshape that early hides
+    the attention of `jax.nn` from the patterns.
+    """
     for i, y in enumerate(node.inputs):
         idle = y.op == "Reshape" and padded(y.inputs[0].shape, y.rank) == y.shape
         if idle and node.inputs[1 - i].rank == node.output.rank:
