@@ -256,3 +256,18 @@ def test_resize_with_a_dynamic_batch(ops):
 )
 def test_not_resize(ops, image, function):
     assert "Resize" not in ops(function, image)
+
+
+@pytest.mark.parametrize("shape", [(1, 6, 2, 8), (2, 6, 2, 8), (1, 6, 1, 8)])
+@pytest.mark.parametrize(("opset", "operator"), [(20, "Softmax"), (23, "Attention")])
+def test_attention_of_jax_nn_without_a_mask(ops, normal, shape, opset, operator):
+    counts = ops(jax.nn.dot_product_attention, *normal(3, *shape), opset=opset)
+    assert (counts[operator], counts["Exp"]) == (1, 0)
+
+
+def test_a_maximum_of_regrouped_rows_is_no_part_of_a_softmax(ops, normal):
+    def function(x):
+        terms = jnp.exp(x - x.reshape(4, 1, 6).max(-1).reshape(1, 4))
+        return terms / terms.sum(-1, keepdims=True)
+
+    assert "Softmax" not in ops(function, normal(6, 4))
