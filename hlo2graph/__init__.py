@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from hlo2graph.parity.report import Report
     from hlo2graph.parity.verification import verify
     from hlo2graph.readers import load
-    from hlo2graph.readers.objects import from_jax, from_torch_xla
+    from hlo2graph.readers.forms.objects import from_jax, from_torch_xla
 
 __version__ = "0.1.0"
 __all__ = [
@@ -36,8 +36,8 @@ _HOMES = {
     "Module": "hlo",
     "Report": "parity.report",
     "convert": "api",
-    "from_jax": "readers.objects",
-    "from_torch_xla": "readers.objects",
+    "from_jax": "readers.forms.objects",
+    "from_torch_xla": "readers.forms.objects",
     "load": "readers",
     "register_custom_call": "extensions",
     "verify": "parity.verification",

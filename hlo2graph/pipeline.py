@@ -12,25 +12,26 @@ from typing import Any
 from hlo2graph import lowering, optimize
 from hlo2graph.backends import Options, Summary
 from hlo2graph.errors import ConversionError, missing_extra
-from hlo2graph.graph import Graph
+from hlo2graph.graph import Graph, images
 from hlo2graph.hlo import Module
+from hlo2graph.optimize import one_row
 from hlo2graph.targets import TARGETS
 
 
 def build(module: Module, options: Options, to: str = "onnx") -> Graph:
     graph = lowering.lower(module)
     if options.channels_first:
-        graph = optimize.channels_first(graph)
+        graph = images.channels_first(graph)
     if not options.optimize:
         return graph
-    return optimize.optimize(
-        graph,
+    settings = optimize.Settings(
         strict=options.strict,
         keep_weights=TARGETS[to].trainable,
         round_halves=options.precision == "source",
-        lacking=_lacking(options, to),
-        for_onnxruntime=to == "onnx",
+        has=lambda op: op not in _lacking(options, to),
     )
+    tuning = [optimize.Pass("one-row products", one_row.unpack, ("While", "For"))] * (to == "onnx")
+    return optimize.optimize(graph, settings, [*optimize.PASSES, *tuning])
 
 
 def _lacking(options: Options, to: str) -> set[str]:

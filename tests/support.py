@@ -7,7 +7,8 @@ import numpy as np
 import hlo2graph
 from hlo2graph import hlo, readers
 from hlo2graph.hlo import dtypes
-from hlo2graph.parity import arrays, oracle, runners, seeding
+from hlo2graph.parity import arrays, oracle, runners
+from hlo2graph.parity.inputs import seeding
 
 # For one op or a few, element by element: `|got - want| <= atol + rtol * |want|`.
 TOLERANCES = {dtypes.F64: 1e-11, dtypes.F32: 1e-5, dtypes.F16: 2e-3, dtypes.BF16: 1.6e-2}

@@ -13,7 +13,7 @@ from hlo2graph.cli import console
 from hlo2graph.cli.console import Styled
 
 if TYPE_CHECKING:
-    from hlo2graph.readers.choice import Candidate
+    from hlo2graph.readers.forms.choice import Candidate
 
 _LISTED = 20
 

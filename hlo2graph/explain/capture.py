@@ -13,8 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.readers import dumps
-from hlo2graph.readers.choice import Candidate
+from hlo2graph.readers.forms import dumps
+from hlo2graph.readers.forms.choice import Candidate
 
 _RECORD = ".hlo2graph-capture"  # names what a capture wrote, which is all that the next may remove
 _AUTO_CLUSTER = (

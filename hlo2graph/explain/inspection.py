@@ -10,7 +10,7 @@ from hlo2graph import lowering, pipeline
 from hlo2graph.errors import ConversionError
 from hlo2graph.explain.costs import Cost, Estimate, size_in_bytes
 from hlo2graph.hlo import Elided, Instruction, Module, Shape, Type, dtypes, format_type, leaves
-from hlo2graph.readers.choice import Candidate
+from hlo2graph.readers.forms.choice import Candidate
 
 _HEAVIEST = 10
 

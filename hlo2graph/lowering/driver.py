@@ -12,8 +12,8 @@ from hlo2graph.graph import Graph, Value, sizes
 from hlo2graph.graph.builder import current
 from hlo2graph.hlo import Computation, Input, Instruction, Module, Shape, Symbol, Type, leaves
 from hlo2graph.hlo.attributes import ATTRIBUTES
-from hlo2graph.lowering import bounded
 from hlo2graph.lowering.obstacle import Obstacle, UnsupportedError
+from hlo2graph.lowering.ops import bounded
 from hlo2graph.lowering.registry import (
     CUSTOM_CALLS,
     REFUSED,

@@ -5,39 +5,36 @@ The early passes bring each idiom to one spelling, so that each later pattern ha
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Sequence
 
 from hlo2graph.graph import Graph
-from hlo2graph.optimize import (
+from hlo2graph.optimize.driver import Pass, Rules, Settings, sweep
+from hlo2graph.optimize.fuse import (
     activations,
-    algebra,
     attention,
-    broadcasts,
-    carried_indices,
-    constants,
     convolutions,
     error_function,
-    finishing,
-    loop_bodies,
-    loops,
     lstm,
-    normalization,
-    one_row,
+    norms,
+    resize,
+    softmax,
+)
+from hlo2graph.optimize.loops import carried_indices, carried_values, loop_bodies, scans
+from hlo2graph.optimize.simplify import (
+    algebra,
+    broadcasts,
+    constants,
+    early_slices,
+    equal_weights,
     products,
     ranges,
     reshapes,
-    resize,
-    scans,
-    softmax,
+    short_forms,
     splits,
     transposes,
-    weights,
-    windows,
 )
-from hlo2graph.optimize.layout import channels_first, channels_last
-from hlo2graph.optimize.rules import Pass, Rules, Settings, sweep
 
-__all__ = ["PASSES", "Pass", "Settings", "channels_first", "channels_last", "optimize"]
+__all__ = ["PASSES", "Pass", "Settings", "optimize"]
 
 _SHAPES = Rules(reshapes.merging, broadcasts.rules)
 _FOLDING = Rules(constants.rules, _SHAPES)
@@ -50,22 +47,24 @@ _WEIGHTED = (*_IMAGES, "MatMul")
 
 PASSES: list[Pass] = [
     # One spelling.
-    sweep("broadcasts", _SHAPES, algebra.rules, loops.invariants),
+    sweep("broadcasts", _SHAPES, algebra.rules, carried_values.invariants),
     Pass("loop bodies", loop_bodies.tidy, _LOOPS),
-    sweep("trip counts", _SHAPES, algebra.rules, ranges.rules, loops.counting, needs=_LOOPS),
-    Pass("equal weights", weights.share),
+    sweep(
+        "trip counts", _SHAPES, algebra.rules, ranges.rules, carried_values.counting, needs=_LOOPS
+    ),
+    Pass("equal weights", equal_weights.share),
     sweep("folding", _SIMPLE, attention.spelling),
     sweep("resizes", _SHAPES, resize.rules, needs=["Gather", "MatMul", "Expand"]),
-    sweep("reshapes", _SIMPLE, products.rules, reshapes.sinking, normalization.spelling),
+    sweep("reshapes", _SIMPLE, products.rules, reshapes.sinking, norms.spelling),
     # Operators. A rule trusts the counts of uses, so it runs after the rules that it builds on.
     sweep("clips and erf", activations.clips, error_function.rules),
     sweep("activations", _FOLDING, activations.rules, softmax.rules, needs=_CURVES),
-    sweep("layer norms", _FOLDING, algebra.rules, normalization.layers, needs=["ReduceMean"]),
-    Pass("early slices", windows.slice_early, ["Slice"]),
+    sweep("layer norms", _FOLDING, algebra.rules, norms.layers, needs=["ReduceMean"]),
+    Pass("early slices", early_slices.slice_early, ["Slice"]),
     sweep("attention", _SIMPLE, attention.rules, needs=["Softmax", "Slice"]),
     sweep("transposes", _FOLDING, transposes.rules, reshapes.sinking, needs=_MOVES),
     sweep("scaled weights", _FOLDING, convolutions.rules, products.scaling, needs=_WEIGHTED),
-    sweep("batch norms", _FOLDING, normalization.batches, needs=["Sub", *_IMAGES]),
+    sweep("batch norms", _FOLDING, norms.batches, needs=["Sub", *_IMAGES]),
     # Scans.
     sweep("scan outputs", _SHAPES, scans.outputs, needs=["For"]),
     sweep("carried indices", _SHAPES, ranges.rules, carried_indices.rules, needs=["For"]),
@@ -73,23 +72,12 @@ PASSES: list[Pass] = [
     sweep("LSTM", _SHAPES, lstm.rules, needs=["For"]),
     sweep("scan inputs", _SHAPES, scans.inputs, needs=["For"]),
     # The last touches.
-    sweep("finishing", constants.rules, products.last, finishing.rules),
+    sweep("finishing", constants.rules, products.last, short_forms.rules),
     Pass("splits", splits.merge, ["Slice"]),
-    Pass("one-row products", one_row.unpack, _LOOPS),
 ]
 
 
-def optimize(
-    graph: Graph,
-    *,
-    strict: bool = False,
-    keep_weights: bool = False,
-    round_halves: bool = True,
-    lacking: Collection[str] = (),
-    for_onnxruntime: bool = False,
-) -> Graph:
-    """`Settings` says what each option means."""
-    settings = Settings(strict, keep_weights, round_halves, lacking, for_onnxruntime)
-    for run in PASSES:
+def optimize(graph: Graph, settings: Settings, passes: Sequence[Pass] = PASSES) -> Graph:
+    for run in passes:
         graph = run(graph, settings)
     return graph

@@ -14,8 +14,8 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value
 from hlo2graph.graph.evaluate import SMALL
 from hlo2graph.graph.sizes import Sizes
-from hlo2graph.optimize.constants import without_repeats
-from hlo2graph.optimize.rules import is_kept, is_private
+from hlo2graph.optimize.driver import is_kept, is_private
+from hlo2graph.optimize.simplify.constants import without_repeats
 
 _LARGEST_PATTERN = 200
 

@@ -13,9 +13,10 @@ from collections.abc import Sequence
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.hlo.dtypes import F32
-from hlo2graph.optimize import constants, loop_bodies, reshapes
+from hlo2graph.optimize.driver import Rules
+from hlo2graph.optimize.loops import loop_bodies
 from hlo2graph.optimize.matching import swapped
-from hlo2graph.optimize.rules import Rules, context
+from hlo2graph.optimize.simplify import constants, reshapes
 
 _MANY_INPUTS = 1024
 _MANY_OUTPUTS = 8192  # more, because the threads share each such row
@@ -25,8 +26,6 @@ _FOLDING = Rules(constants.rules, reshapes.merging)
 
 
 def unpack(graph: Graph) -> Graph:
-    if not context().settings.for_onnxruntime:
-        return graph
     products = defaultdict(list)
     for node in graph.walk():
         if node.op in ("MatMul", "Gemm"):

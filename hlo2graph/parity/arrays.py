@@ -14,7 +14,7 @@ import numpy as np
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, dtypes
 from hlo2graph.hlo.dtypes import DType
-from hlo2graph.readers.signature import listing
+from hlo2graph.readers.binding.signature import listing
 
 Arrays = list[np.ndarray]
 

@@ -12,11 +12,12 @@ import numpy as np
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, dtypes
-from hlo2graph.parity import arrays, comparison, runners, seeding
+from hlo2graph.parity import arrays, comparison, runners
 from hlo2graph.parity.comparison import Tolerance
+from hlo2graph.parity.inputs import seeding
 from hlo2graph.parity.oracle import Oracle
 from hlo2graph.parity.report import Report, Run
-from hlo2graph.readers.mapped import read_file
+from hlo2graph.readers.input.mapped_file import read_file
 
 Named = dict[str, np.ndarray]
 

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from hlo2graph.hlo import Module
-from hlo2graph.readers import limits
-from hlo2graph.readers.dims import fix_dims
-from hlo2graph.readers.signature import Names, rename
+from hlo2graph.readers.binding.dims import fix_dims
+from hlo2graph.readers.binding.signature import Names, rename
+from hlo2graph.readers.input import limits
 
 
 def load(
@@ -35,7 +35,7 @@ def load(
         args: Example arguments for a `tf.function`.
     """
     from hlo2graph.readers import detect
-    from hlo2graph.readers.weights import bind
+    from hlo2graph.readers.binding.weights import bind
 
     program = detect.read(source, module=module, entry=entry, args=args)
     limits.check_module(program)

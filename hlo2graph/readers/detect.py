@@ -16,9 +16,10 @@ from typing import Any
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module
-from hlo2graph.readers import foreign, limits, proto, saved_text
-from hlo2graph.readers.choice import Candidate, choose
-from hlo2graph.readers.mapped import read_file
+from hlo2graph.readers.forms import proto
+from hlo2graph.readers.forms.choice import Candidate, choose
+from hlo2graph.readers.input import limits, saved_text, wrong_files
+from hlo2graph.readers.input.mapped_file import read_file
 
 _GZIP = b"\x1f\x8b"
 _MLIR_BYTECODE = b"ML\xefR"
@@ -55,7 +56,7 @@ def read(
     if isinstance(source, io.IOBase) and source.readable():
         program = source.read()
     else:
-        from hlo2graph.readers import objects
+        from hlo2graph.readers.forms import objects
 
         program = objects.read(source, args)
     if program is None:
@@ -71,13 +72,13 @@ def read(
 
 def holds_program(path: Path) -> bool:
     """A quick look at the start of a file, for folders that hold other files too."""
-    from hlo2graph.readers import jax_export
+    from hlo2graph.readers.forms import jax_export
 
     try:
         data = read_file(path)
         if data[:2] == _GZIP:
             data = memoryview(zlib.decompressobj(wbits=31).decompress(data[:65536], 65536))
-        foreign.refuse_known_binary(data)
+        wrong_files.refuse_known_binary(data)
         if data[:4] == _MLIR_BYTECODE:
             return True
         if (text := saved_text.decode(data[:65536])) is not None:
@@ -89,7 +90,7 @@ def holds_program(path: Path) -> bool:
 
 def modules_in(source: Path) -> list[Candidate]:
     """The modules of a dump folder. Any other source, a saved model's folder too, has none."""
-    from hlo2graph.readers import dumps
+    from hlo2graph.readers.forms import dumps
 
     with contextlib.suppress(OSError):  # `read` says what is wrong with the path
         if source.is_dir() and not _container(source):
@@ -126,14 +127,14 @@ def _container(folder: Path) -> str | None:
 
 def _read_folder(folder: Path, request: _Request) -> Module:
     if (container := _container(folder)) == "SavedModel":
-        from hlo2graph.readers import saved_model
+        from hlo2graph.readers.forms import saved_model
 
         return saved_model.read(folder, entry=request.entry)
     if container == "PyTorch/XLA":
-        from hlo2graph.readers import torch_xla
+        from hlo2graph.readers.forms import torch_xla
 
         return _only_entry(torch_xla.read(folder), request)
-    from hlo2graph.readers import dumps
+    from hlo2graph.readers.forms import dumps
 
     if not (candidates := dumps.modules(folder)):
         raise ConversionError(
@@ -147,7 +148,7 @@ def _read_folder(folder: Path, request: _Request) -> Module:
 def _read_bytes(data: memoryview, request: _Request) -> Module:
     if data[:2] == _GZIP:
         return _read_bytes(_gunzip(data), request.unwrapped())
-    foreign.refuse_known_binary(data)
+    wrong_files.refuse_known_binary(data)
     if data[:4] != _MLIR_BYTECODE and (text := saved_text.decode(data)) is not None:
         return _read_text(text, request)
     module = _read_binary(data, request)
@@ -160,11 +161,11 @@ def _read_binary(data: memoryview, request: _Request) -> Module:
         return _read_mlir(data, request)
     if proto.looks_like(data):
         return _only_entry(proto.read(data), request)
-    from hlo2graph.readers import jax_export
+    from hlo2graph.readers.forms import jax_export
 
     if jax_export.looks_like(data):
         return _only_entry(jax_export.read(data), request)
-    raise foreign.unknown_binary()
+    raise wrong_files.unknown_binary()
 
 
 def _read_text(text: str, request: _Request) -> Module:
@@ -174,7 +175,7 @@ def _read_text(text: str, request: _Request) -> Module:
         for found in saved_text.programs(text)
     }
     if not programs:
-        raise foreign.unknown_text(text)
+        raise wrong_files.unknown_text(text)
     candidates = []
     for number, (body, program) in enumerate(programs.items()):
         name = _NAME.search(body) if isinstance(body, str) else None
@@ -188,15 +189,15 @@ def _read_program(program: saved_text.Program | bytes, request: _Request) -> Mod
         return _read_bytes(memoryview(program), request.unwrapped())
     if program.kind == "mlir":
         return _read_mlir(program.text, request)
-    from hlo2graph.readers import hlo_text
-    from hlo2graph.readers.proto import text
+    from hlo2graph.readers.forms import hlo_text
+    from hlo2graph.readers.forms.proto import text
 
     readers = {"hlo": hlo_text.read, "pbtxt": text.read_text_proto, "json": text.read_json}
     return _only_entry(readers[program.kind](program.text, whole=program.whole), request)
 
 
 def _read_mlir(data: memoryview | str, request: _Request) -> Module:
-    from hlo2graph.readers import stablehlo
+    from hlo2graph.readers.forms import stablehlo
 
     return stablehlo.read(data, entry=request.entry)
 

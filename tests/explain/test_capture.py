@@ -11,7 +11,7 @@ import pytest
 
 import hlo2graph
 from hlo2graph.explain.capture import environment
-from hlo2graph.readers import dumps
+from hlo2graph.readers.forms import dumps
 
 (MODULE,) = (Path(__file__).parents[2] / "golden").glob("tf_int16/model.*")
 INTS = """

@@ -21,7 +21,7 @@ def optimized():
 
     def build(source, *inputs, weights=None, **settings):
         module = as_module(source, *inputs, weights=weights)
-        return optimize.optimize(lowering.lower(module), **settings)
+        return optimize.optimize(lowering.lower(module), optimize.Settings(**settings))
 
     return build
 

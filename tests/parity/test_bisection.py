@@ -15,7 +15,7 @@ import hlo2graph
 from hlo2graph import graph as g
 from hlo2graph import optimize, pipeline
 from hlo2graph.lowering.registry import RULES
-from hlo2graph.readers import stablehlo
+from hlo2graph.readers.forms import stablehlo
 
 X = np.zeros((4, 16), np.float32)
 SECRET_WEIGHTS = np.random.default_rng(0).standard_normal((16, 16), np.float32) / 4

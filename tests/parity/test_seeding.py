@@ -7,7 +7,8 @@ import pytest
 from jax import lax
 
 from hlo2graph import ConversionError
-from hlo2graph.parity import oracle, seeding
+from hlo2graph.parity import oracle
+from hlo2graph.parity.inputs import seeding
 from tests.support import as_module
 
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from hlo2graph.readers.proto.schema import message_class
+from hlo2graph.readers.forms.proto.schema import message_class
 from hlo2graph.xla import child, hlo
 
 ADD = """\

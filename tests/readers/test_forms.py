@@ -16,7 +16,9 @@ from google.protobuf import json_format, text_format
 from hlo2graph import ConversionError
 from hlo2graph.hlo import Elided
 from hlo2graph.hlo.printer import format_module
-from hlo2graph.readers import dumps, limits, load
+from hlo2graph.readers import load
+from hlo2graph.readers.forms import dumps
+from hlo2graph.readers.input import limits
 from tests.readers.hlo_programs import ADD, DENSE, entry, message, named, serialized
 
 MLIR = """\

@@ -10,8 +10,9 @@ import pytest
 import hlo2graph
 from hlo2graph import ConversionError
 from hlo2graph.parity import oracle, runners
-from hlo2graph.readers import jax_export, load
-from hlo2graph.readers.objects import from_jax
+from hlo2graph.readers import load
+from hlo2graph.readers.forms import jax_export
+from hlo2graph.readers.forms.objects import from_jax
 from tests.support import assert_same
 
 RNG = np.random.default_rng(0)

@@ -6,8 +6,9 @@ import pytest
 from hlo2graph import ConversionError
 from hlo2graph.hlo import Elided, Metadata, Symbol, WindowDim, dtypes
 from hlo2graph.hlo.attributes import ATTRIBUTES
-from hlo2graph.readers import backend_config, load
-from hlo2graph.readers.proto.schema import message_class
+from hlo2graph.readers import load
+from hlo2graph.readers.forms import backend_config
+from hlo2graph.readers.forms.proto.schema import message_class
 from tests.readers.hlo_programs import ADD, DENSE, MANY_OPS, entry, message, named, serialized
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 import pytest
 from grpc_tools import protoc
 
-from hlo2graph.readers.proto.schema import message_class
+from hlo2graph.readers.forms.proto.schema import message_class
 
 PROTOS = Path(__file__).parents[2] / "protos"
 
 
 def test_the_descriptor_is_current(tmp_path):
     assert protoc.main(["protoc", f"-I{PROTOS}", f"-o{tmp_path / 'new'}", "hlo.proto"]) == 0
-    committed = resources.files("hlo2graph.readers.proto") / "hlo.binpb"
+    committed = resources.files("hlo2graph.readers.forms.proto") / "hlo.binpb"
     assert (tmp_path / "new").read_bytes() == committed.read_bytes()
 
 

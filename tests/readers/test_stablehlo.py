@@ -14,7 +14,7 @@ from jaxlib.mlir.dialects import stablehlo as dialect
 import hlo2graph
 from hlo2graph import ConversionError, hlo
 from hlo2graph.parity import runners
-from hlo2graph.readers import stablehlo
+from hlo2graph.readers.forms import stablehlo
 from tests.support import assert_matches_xla
 
 F = "tensor<f32>"

@@ -12,7 +12,7 @@ import hlo2graph
 from hlo2graph import ConversionError, ConversionWarning
 from hlo2graph.parity import oracle, runners
 from hlo2graph.readers import load
-from hlo2graph.readers.saved_model.ops import RULES
+from hlo2graph.readers.forms.saved_model.ops import RULES
 from tests.support import assert_same
 
 tf = pytest.importorskip("tensorflow")

@@ -7,7 +7,8 @@ from typing import Any
 
 from hlo2graph import hlo
 from hlo2graph.backends import Options
-from hlo2graph.backends.tensorflow import embedding, graphdef, kernels, saved_model, tflite
+from hlo2graph.backends.tensorflow import embedding, graphdef, kernels, saved_model
+from hlo2graph.backends.tflite import converter
 from hlo2graph.graph import Graph
 
 
@@ -19,7 +20,7 @@ def export(graph: Graph, output: Path | None, to: str, options: Options) -> Any:
     if to == "saved-model":
         model = saved_model.build(kernels.prepare(saved_model.name_weights(graph), options))
         return model.save(output) if output else model
-    content = tflite.build(graph, options)
+    content = converter.build(graph, options)
     if output is None:
         return content
     output.write_bytes(content)

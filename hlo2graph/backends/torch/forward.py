@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from hlo2graph.backends.torch import counters
+from hlo2graph.backends.torch.naming.layer_aliases import Sections
+from hlo2graph.backends.torch.naming.variables import Wishes
 from hlo2graph.backends.torch.python.expressions import (
     Bulk,
     Expression,
@@ -23,12 +25,10 @@ from hlo2graph.backends.torch.python.names import identifier
 from hlo2graph.backends.torch.python.printer import BREAK
 from hlo2graph.backends.torch.python.statements import Statement, tidy, walk
 from hlo2graph.backends.torch.scope import Scope
-from hlo2graph.backends.torch.sections import Sections
 from hlo2graph.backends.torch.spelling import SPELLINGS
 from hlo2graph.backends.torch.spelling.layers import biased_product, linear
 from hlo2graph.backends.torch.spelling.shapes import assignment
 from hlo2graph.backends.torch.weights import Weights
-from hlo2graph.backends.torch.wishes import Wishes
 from hlo2graph.graph import Graph, Node, Value, sizes
 
 Block = list[Statement]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hlo2graph import graph as g
 from hlo2graph.backends import Options
 from hlo2graph.backends.legalize import legalize, widen
-from hlo2graph.backends.torch.roles import viewed
+from hlo2graph.backends.torch.naming.parameters import viewed
 from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.graph.expansions import expand

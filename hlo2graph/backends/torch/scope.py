@@ -8,6 +8,7 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.backends.torch import literals
+from hlo2graph.backends.torch.naming.layer_aliases import Sections
 from hlo2graph.backends.torch.python.expressions import (
     Code,
     Expression,
@@ -18,7 +19,6 @@ from hlo2graph.backends.torch.python.expressions import (
     method,
     unary,
 )
-from hlo2graph.backends.torch.sections import Sections
 from hlo2graph.graph import Size, Value
 from hlo2graph.graph.sizes import Atom, Call, Expr, Sizes, Var
 from hlo2graph.hlo import dtypes

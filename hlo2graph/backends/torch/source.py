@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from importlib import resources
 
 from hlo2graph.backends.torch.forward import Forward, Method
+from hlo2graph.backends.torch.naming.layer_aliases import Sections
 from hlo2graph.backends.torch.python.names import identifier
 from hlo2graph.backends.torch.python.printer import Printer
 from hlo2graph.backends.torch.python.wrapping import INDENT, LINE, STRING, wrapped
-from hlo2graph.backends.torch.sections import Sections
 from hlo2graph.backends.torch.weights import Weights
 from hlo2graph.graph import Graph, Value, sizes
 

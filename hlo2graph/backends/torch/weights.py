@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from hlo2graph.backends.torch import literals
+from hlo2graph.backends.torch.naming.parameters import Roles
 from hlo2graph.backends.torch.python.expressions import Expression, attribute, call, subscript
 from hlo2graph.backends.torch.python.names import is_plain, quoted
-from hlo2graph.backends.torch.roles import Roles
 from hlo2graph.graph import Graph, Value
 from hlo2graph.hlo import dtypes
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Size, Value, sizes
+from hlo2graph.graph.combiners import scatter_sorted
 from hlo2graph.graph.expansions.table import EXPANSIONS, expands
-from hlo2graph.graph.folds import scatter_sorted
 from hlo2graph.hlo import dtypes
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Value
+from hlo2graph.graph.combiners import fold, prefixes
 from hlo2graph.graph.expansions.table import EXPANSIONS, expands
-from hlo2graph.graph.folds import fold, prefixes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import S64, U32, U64
 

@@ -14,11 +14,11 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Value
 from hlo2graph.hlo import Instruction, leaves
 from hlo2graph.hlo.dtypes import S32, S64
+from hlo2graph.lowering.custom_calls.config import flag, setting
 from hlo2graph.lowering.linalg import calls, householder, jacobi, triangular
 from hlo2graph.lowering.linalg import matrices as m
 from hlo2graph.lowering.linalg.lu import lu, order_after
 from hlo2graph.lowering.registry import Rule, Tree, lowers_custom_call, refuses, unflatten
-from hlo2graph.lowering.settings import flag, setting
 
 _GPUS = ("cu", "hip")
 

@@ -9,7 +9,7 @@ from hlo2graph import optimize, readers
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, leaves
 from hlo2graph.parity.bisection import narrowing, pieces, reproducer, stepwise
-from hlo2graph.parity.bisection.bench import Bench
+from hlo2graph.parity.bisection.both_sides import Bench
 from hlo2graph.parity.bisection.finding import Finding
 from hlo2graph.parity.bisection.pieces import Piece
 from hlo2graph.parity.bisection.reproducer import Reproducer

@@ -9,7 +9,7 @@ import numpy as np
 
 from hlo2graph.hlo import printer
 from hlo2graph.parity import report
-from hlo2graph.parity.bisection.bench import Difference
+from hlo2graph.parity.bisection.both_sides import Difference
 from hlo2graph.parity.bisection.pieces import Piece
 
 Cause = Literal["op", "rounding", "optimizer", "graph", "reader", "dynamic", "file", "unknown"]

@@ -12,7 +12,7 @@ from collections.abc import Callable
 
 from hlo2graph.hlo import Instruction
 from hlo2graph.parity.bisection import pieces
-from hlo2graph.parity.bisection.bench import Bench, Difference, Inside
+from hlo2graph.parity.bisection.both_sides import Bench, Difference, Inside
 from hlo2graph.parity.bisection.finding import Cause, Finding
 from hlo2graph.parity.bisection.pieces import Piece, Scope
 

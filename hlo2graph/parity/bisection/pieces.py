@@ -25,7 +25,7 @@ from hlo2graph.hlo import (
     printer,
 )
 from hlo2graph.parity.arrays import Arrays
-from hlo2graph.readers.signature import callees_first
+from hlo2graph.readers.binding.signature import callees_first
 from hlo2graph.xla import child, hlo
 
 Values = dict[Instruction, Arrays]

@@ -11,10 +11,11 @@ from typing import Any
 from hlo2graph import files, readers
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Computation, Instruction, Module, printer
-from hlo2graph.parity import arrays, comparison, seeding
+from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.bisection import pieces
-from hlo2graph.parity.bisection.bench import Bench
+from hlo2graph.parity.bisection.both_sides import Bench
 from hlo2graph.parity.bisection.pieces import Piece
+from hlo2graph.parity.inputs import seeding
 from hlo2graph.parity.oracle import Oracle
 from hlo2graph.targets import TARGETS
 

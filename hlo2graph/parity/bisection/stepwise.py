@@ -10,7 +10,7 @@ import math
 from collections.abc import Iterator
 
 from hlo2graph.hlo import Instruction, leaves
-from hlo2graph.parity.bisection.bench import Bench, Difference, Inside
+from hlo2graph.parity.bisection.both_sides import Bench, Difference, Inside
 from hlo2graph.parity.bisection.finding import Finding
 from hlo2graph.parity.bisection.pieces import Scope, Values
 

@@ -1,0 +1,117 @@
+"""A TFLite file of builtin ops, through TensorFlow's converter."""
+
+from __future__ import annotations
+
+import copy
+import re
+import warnings
+from collections.abc import Sequence
+
+import tensorflow as tf
+from tensorflow.lite.python import schema_py_generated as schema
+from tensorflow.lite.python.convert_phase import ConverterError
+from tensorflow.lite.tools import flatbuffer_utils
+
+from hlo2graph.backends import Options
+from hlo2graph.backends.legalize import legalize, widen
+from hlo2graph.backends.tensorflow import graphdef
+from hlo2graph.backends.tensorflow.layout import channels_last
+from hlo2graph.backends.tensorflow.names import boundary_names
+from hlo2graph.backends.tensorflow.saved_model import input_specs
+from hlo2graph.backends.tensorflow.writer import write
+from hlo2graph.backends.tflite import builtin_ops
+from hlo2graph.errors import ConversionError
+from hlo2graph.graph import Graph
+from hlo2graph.hlo.dtypes import BF16, F16
+
+_OTHER_TARGET = "use --to saved-model, or export the program with other types or ops"
+
+
+def build(graph: Graph, options: Options) -> bytes:
+    if not graph.outputs:
+        raise ConversionError("a TFLite model needs an output, and this has none", _OTHER_TARGET)
+    rounds = options.precision != "float32"
+    graph = widen(graph, halves=(F16, BF16), round_halves=rounds, boundary=(F16,))
+    graph = legalize(
+        graph, "TFLite", builtin_ops.KERNELS, lambda node: builtin_ops.fit(node, options.strict)
+    )
+    graph = channels_last(builtin_ops.without_u64(graph))
+    graphdef.require_fit(graph, "a TFLite file")
+
+    def run(*inputs: tf.Tensor) -> list[tf.Tensor]:
+        return write(graph, inputs, graphdef.frozen_weights(graph), builtin_ops.SPELLINGS, tf.int32)
+
+    specs = input_specs([(x.name, x.dtype, x.shape) for x in graph.inputs])
+    function = tf.function(run, specs, autograph=False).get_concrete_function()
+    model = flatbuffer_utils.read_model_from_bytearray(_convert(function))
+    _copy_moved_loop_values(model)
+    _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
+    content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+    _require_loads(content, static=all(spec.shape.is_fully_defined() for spec in specs))
+    return content
+
+
+def _convert(function: tf.types.experimental.ConcreteFunction) -> bytes:
+    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
+    converter.experimental_lower_to_saved_model = False  # which would reorder inputs and outputs
+    converter._experimental_enable_dynamic_update_slice = True  # for the outputs of a scan
+    converter.canonicalizing_inf_as_min_max_float = False
+    try:
+        return converter.convert()
+    except ConverterError as error:
+        faults = "\n".join(re.findall(r"error: (.*)", str(error))) or str(error)
+        if ops := dict.fromkeys(re.findall(r"'tfl?\.(\w+)'", faults)):
+            reason = f"TFLite has no builtin op for: {', '.join(ops)}"
+        else:
+            reason = f"TFLite's converter fails on this program: {faults[:300]}"
+        raise ConversionError(reason, _OTHER_TARGET) from error
+
+
+def _copy_moved_loop_values(model: schema.ModelT) -> None:
+    """A loop's body must not return an input in another place: TFLite would overwrite it first.
+
+    The converter removes copies, so each is put into its output, as a cast to the same type.
+    """
+    options = [op.builtinOptions for graph in model.subgraphs for op in graph.operators or ()]
+    loops = [option for option in options if isinstance(option, schema.WhileOptionsT)]
+    cast = schema.OperatorCodeT()
+    cast.builtinCode = cast.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    for body in (model.subgraphs[loop.bodySubgraphIndex] for loop in loops):
+        body.outputs, body.operators = list(body.outputs), body.operators or []
+        for place, index in enumerate(body.outputs):
+            if index in body.inputs and index != body.inputs[place]:
+                if cast not in model.operatorCodes:
+                    model.operatorCodes.append(cast)
+                body.outputs[place] = len(body.tensors)
+                body.tensors.append(copy.copy(body.tensors[index]))
+                body.operators.append(op := schema.OperatorT())
+                op.opcodeIndex = model.operatorCodes.index(cast)
+                op.inputs, op.outputs = [index], [body.outputs[place]]
+
+
+def _add_signature(model: schema.ModelT, inputs: Sequence[str], outputs: Sequence[str]) -> None:
+    main = model.subgraphs[0]
+
+    def entries(names: Sequence[str], indices: Sequence[int] | None) -> list[schema.TensorMapT]:
+        found = []
+        for name, index in zip(names, () if indices is None else indices, strict=True):
+            found.append(entry := schema.TensorMapT())
+            entry.name, entry.tensorIndex, main.tensors[index].name = name, index, name
+        return found
+
+    signature = schema.SignatureDefT()
+    signature.signatureKey = "serving_default"
+    signature.outputs = entries(outputs, main.outputs)
+    signature.inputs = entries(inputs, main.inputs)
+    model.signatureDefs = [signature]
+
+
+def _require_loads(content: bytes, *, static: bool) -> None:
+    """The converter writes some ops with types or attributes that their kernels then refuse."""
+    try:
+        with warnings.catch_warnings(action="ignore"):  # it is deprecated in favour of LiteRT
+            interpreter = tf.lite.Interpreter(model_content=content)
+        if static:
+            interpreter.allocate_tensors()
+    except (RuntimeError, ValueError) as error:
+        raise ConversionError(f"TFLite cannot run this program: {error}", _OTHER_TARGET) from error

@@ -1,0 +1,1 @@
+"""Chooses the names in a written model."""

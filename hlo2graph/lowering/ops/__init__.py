@@ -1,0 +1,1 @@
+"""The rules for HLO's opcodes, a file for each family."""

@@ -1,0 +1,1 @@
+"""Rules that leave the same ops, but fewer of them or in one form."""

@@ -1,0 +1,101 @@
+"""Constant folding that never makes the file larger."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from hlo2graph import graph as g
+from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.graph.evaluate import FOLDABLE, evaluate
+from hlo2graph.optimize.driver import Rules, context, is_kept
+
+rules = Rules()
+
+_NODE_BYTES = 256  # about what a node takes in a file, with its names and its source line
+_LARGEST_TEMPORARY = 1 << 18  # elements
+_ALL_TEMPORARIES = 1 << 26  # bytes
+
+
+def known(x: Value) -> np.ndarray | None:
+    """The elements of a constant, or of a modest value that depends on constants alone."""
+    state = context()
+    stack = [x]
+    while stack:
+        top = stack.pop()
+        if top in state.arrays:
+            continue
+        if top.node is None:
+            state.arrays[top] = None if is_kept(top) else top.const
+        elif top.op not in FOLDABLE or not _is_affordable(top):
+            state.arrays[top] = None
+        elif pending := [y for y in top.inputs if y not in state.arrays]:
+            stack += [top, *pending]
+        else:
+            array = state.arrays[top] = _computed(top.node)
+            state.array_bytes += array.nbytes if array is not None and array.flags.owndata else 0
+    return state.arrays[x]
+
+
+def _is_affordable(x: Value) -> bool:
+    count = sizes.product(x.shape)
+    modest = isinstance(count, int) and count <= _LARGEST_TEMPORARY
+    return modest and context().array_bytes < _ALL_TEMPORARIES
+
+
+def _computed(node: Node) -> np.ndarray | None:
+    inputs = []
+    for x in node.inputs:
+        if (array := known(x)) is None:
+            return None
+        inputs.append(Value(x.dtype, x.shape, const=array))
+    types = [(node.output.dtype, node.output.shape)]
+    return evaluate(Node(node.op, tuple(inputs), node.attrs, types, None))
+
+
+def bits(array: np.ndarray) -> np.ndarray:
+    """A view in which equality tells -0 from 0, and holds for NaN."""
+    return array.view(f"u{array.itemsize}" if array.itemsize <= 8 else f"V{array.itemsize}")
+
+
+def without_repeats(array: np.ndarray) -> np.ndarray:
+    """The smallest part of an array that broadcasts to the whole."""
+    for axis in range(array.ndim):
+        slices = np.moveaxis(bits(array), axis, 0)
+        if len(slices) < 2:
+            continue
+        repeats = array.strides[axis] == 0 or (
+            slices[0].flat[0] == slices[-1].flat[0] and all_equal(slices[1:], slices[:-1])
+        )
+        if repeats:
+            array = array[(slice(None),) * axis + (slice(1),)]
+    return array
+
+
+def all_equal(a: np.ndarray, b: np.ndarray) -> bool:
+    """Compares a few rows at a time: that stops early, and needs no memory to speak of."""
+    step = max(1, (1 << 18) * len(a) // a.size)
+    return all(np.array_equal(a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
+
+
+@rules.on(*sorted(FOLDABLE - {"Expand"}))
+def fold(node: Node) -> Value | None:
+    """An op on constants -> its value, if that takes no more room than what it sets free.
+
+    So the transpose of a weight is folded, but not that of a tied weight, nor a causal mask.
+    """
+    y = node.output
+    count = sizes.product(y.shape)
+    if not isinstance(count, int) or any(known(x) is None for x in node.inputs):
+        return None
+    dying = [x for x in set(node.inputs) if g.uses(x) <= node.inputs.count(x)]
+    room = _NODE_BYTES + sum(x.const.nbytes for x in dying if x.const is not None)
+    array = _computed(node) if count * y.dtype.itemsize <= room else known(y)
+    if array is None:
+        return None
+    weights = [x for x in node.inputs if x.name]
+    name = max(weights, key=lambda x: math.prod(sizes.static(x.shape))).name if weights else ""
+    if not name or array.nbytes > room:
+        array = without_repeats(array)
+    return g.Expand(g.constant(array, name=name), shape=y.shape) if array.nbytes <= room else None

@@ -1,0 +1,144 @@
+"""Drops the clamps, wrap-arounds and casts on an index that is known to be in range."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from hlo2graph import graph as g
+from hlo2graph.graph import Node, Size, Value, sizes
+from hlo2graph.graph.evaluate import known_sizes
+from hlo2graph.hlo import dtypes
+from hlo2graph.hlo.dtypes import PRED, S32, S64, DType
+from hlo2graph.optimize.driver import Rules, context, is_kept
+from hlo2graph.optimize.simplify.constants import known
+
+rules = Rules()
+
+_SAME_ELEMENTS = ("Cast", "Reshape", "Transpose", "Expand", "Slice", "Flip", "Gather")
+
+
+def bounds(x: Value, depth: int = 12) -> tuple[Size, Size]:
+    """A lowest and a highest value that no element of an integer array passes."""
+    ranges = context().ranges
+    if x not in ranges:
+        found = _derived(x, depth - 1) if depth else None
+        ranges[x] = found if found and _cannot_wrap(found, x.dtype) else dtypes.limits(x.dtype)
+    return ranges[x]
+
+
+def _derived(x: Value, depth: int) -> tuple[Size, Size] | None:
+    if not is_kept(x) and (values := known_sizes(x)) is not None and values.size:
+        if values.size == 1:
+            return values.item(), values.item()
+        return (values.min(), values.max()) if x.const is not None else None
+    if x.op == "Range":
+        return 0, x.shape[0] - 1
+    if x.op in ("ArgMax", "ArgMin", "TopK"):
+        return 0, x.inputs[0].shape[x.attrs["axis"]] - 1
+    if x.op in _SAME_ELEMENTS:
+        return bounds(x.inputs[0], depth) if dtypes.is_integer(x.inputs[0].dtype) else None
+    if x.op not in ("Add", "Sub", "Mul", "Max", "Min", "Where"):
+        return None
+    (a, b), (c, d) = (bounds(y, depth) for y in x.inputs[-2:])
+    if x.op in ("Add", "Sub"):
+        return (a + c, b + d) if x.op == "Add" else (a - d, b - c)
+    if not sizes.is_static((a, b, c, d)):
+        return None
+    a, b, c, d = sizes.static((a, b, c, d))
+    if x.op == "Mul":
+        return min(corners := (a * c, a * d, b * c, b * d)), max(corners)
+    return (max if x.op == "Max" else min)(a, c), (min if x.op == "Min" else max)(b, d)
+
+
+def _cannot_wrap(ends: tuple[Size, Size], dtype: DType) -> bool:
+    """A dimension of the model's inputs is taken to fit in s32, with room for a small offset."""
+    low, high = dtypes.limits(dtype)
+
+    def fits(end: Size) -> bool:
+        if isinstance(end, int):
+            return bool(low <= end <= high)
+        modest = all(abs(factor) <= (1 if atoms else 1 << 20) for atoms, factor in end.terms)
+        return modest and dtype in (S32, S64) and all(var.name for var in sizes.variables(end))
+
+    return all(map(fits, ends))
+
+
+def _at_most(a: Value, b: Value, margin: int = 0) -> bool:
+    return sizes.never_negative(bounds(b)[0] - bounds(a)[1] - margin)
+
+
+@rules.on("Max", "Min")
+def idle_clamp(node: Node) -> Value | None:
+    if dtypes.is_integer(node.output.dtype):
+        for low, high in (node.inputs, node.inputs[::-1]):
+            if _at_most(low, high):
+                return g.Expand(high if node.op == "Max" else low, shape=node.output.shape)
+    return None
+
+
+@rules.on("Clip")
+def idle_clip(node: Node) -> Value | None:
+    x, low, high = node.inputs
+    return x if dtypes.is_integer(x.dtype) and _at_most(low, x) and _at_most(x, high) else None
+
+
+@rules.on("Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+def settled_comparison(node: Node) -> Value | None:
+    a, b = node.inputs if node.op.startswith("Less") else node.inputs[::-1]
+    if not dtypes.is_integer(a.dtype):
+        return None
+    strictly = int(not node.op.endswith("OrEqual"))
+    if _at_most(a, b, strictly):
+        return g.full(node.output.shape, True, PRED)
+    return g.full(node.output.shape, False, PRED) if _at_most(b, a, 1 - strictly) else None
+
+
+@rules.on("Cast")
+def cast_that_lost_nothing(node: Node) -> Value | None:
+    (x,) = node.inputs
+    if x.op == "Cast" and all(dtypes.is_integer(y.dtype) for y in (x, x.inputs[0])):
+        source = x.inputs[0]
+        return g.cast(source, node.output.dtype) if _cannot_wrap(bounds(source), x.dtype) else None
+    return None
+
+
+@rules.on("Gather")
+def row_of_a_range(node: Node) -> Value | None:
+    """arange(n)[i] -> i, as in a scan over the positions."""
+    table, index = node.inputs
+    if table.rank != 1 or not dtypes.is_integer(table.dtype):
+        return None
+    array = known(table)
+    counts = array is not None and np.array_equal(array, np.arange(len(array)))
+    return g.cast(index, table.dtype) if counts or table.op == "Range" else None
+
+
+@rules.on("Slice")
+def no_spare_row(node: Node) -> Value | None:
+    """A scatter sends dropped updates to a spare row, which is then cut off.
+
+    It needs none if it drops nothing, or if it sets a single row, which it can set to what it was.
+    """
+    match node.inputs:
+        case [Value("ScatterRows", [Value("Pad", [x, _], edges), rows, updates], attrs)]:
+            if any(edges["low"] + edges["high"][1:] + node.attrs["starts"]):
+                return None
+            if node.attrs["stops"] != x.shape:
+                return None
+            last = x.shape[0] - 1
+            if sizes.never_negative(last - bounds(rows)[1]):
+                return g.ScatterRows(x, rows, updates, **attrs)
+            if rows.shape == (1,) and attrs["reduction"] == "set" and sizes.never_negative(last):
+                row = g.Reshape(rows, shape=())
+                at = g.Min(row, last)
+                new = g.Where(row <= last, updates, g.unsqueeze(g.Gather(x, at, axis=0), 0))
+                return g.DynamicUpdateSlice(x, new, at, axes=(0,))
+    return None
+
+
+@rules.on("ScatterRows")
+def one_row(node: Node) -> Value | None:
+    x, rows, updates = node.inputs
+    if rows.shape == (1,) and node.attrs["reduction"] == "set" and x.op != "Pad":
+        return g.DynamicUpdateSlice(x, updates, g.Reshape(rows, shape=()), axes=(0,))
+    return None

@@ -1,0 +1,47 @@
+"""The last touches, which undo the spellings that only served the patterns."""
+
+from __future__ import annotations
+
+from hlo2graph import graph as g
+from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.graph.transposes import REDUCTIONS
+from hlo2graph.optimize.driver import Rules, is_kept, is_private
+from hlo2graph.optimize.matching import padded, stripped
+
+rules = Rules()
+
+
+@rules.on("Reshape")
+def drop_reduced_axes(node: Node) -> Value | None:
+    (y,) = node.inputs
+    if y.op in REDUCTIONS and y.attrs["keepdims"] and is_private(y):
+        (x,), axes = y.inputs, y.attrs["axes"]
+        if node.output.shape == tuple(n for axis, n in enumerate(x.shape) if axis not in axes):
+            return g.OPS[y.op](x, axes=axes, keepdims=False)
+    return None
+
+
+@rules.on(*sorted(g.ELEMENTWISE))
+def plain_constants(node: Node) -> Value | None:
+    """A bias is a vector and a number a scalar, which is what runtimes' own fusions look for."""
+    inputs = tuple(
+        g.constant(x.const.reshape(sizes.static(stripped(x.shape))), name=x.name)
+        if x.const is not None and x.shape[:1] == (1,) and not is_kept(x) and is_private(x)
+        else x
+        for x in node.inputs
+    )
+    return None if inputs == node.inputs else g.apply(node, *inputs)[0]
+
+
+@rules.on("Add", "Sub", "Mul", "Div")
+def leading_ones(node: Node) -> Value | None:
+    """x + Reshape(y) -> x + y, where the Reshape only adds leading ones that `x` has too.
+
+    `broadcasts.leading_ones` leaves a whole operand alone: dropping its Reshape that early hides
+    the attention of `jax.nn` from the patterns.
+    """
+    for i, y in enumerate(node.inputs):
+        idle = y.op == "Reshape" and padded(y.inputs[0].shape, y.rank) == y.shape
+        if idle and node.inputs[1 - i].rank == node.output.rank:
+            return g.apply(node, *node.inputs[:i], y.inputs[0], *node.inputs[i + 1 :])[0]
+    return None

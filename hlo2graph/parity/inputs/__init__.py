@@ -1,0 +1,1 @@
+"""Makes the inputs on which a model is compared with XLA."""

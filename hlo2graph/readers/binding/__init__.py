@@ -1,0 +1,1 @@
+"""What the user says about a module's inputs and outputs: weights, sizes and names."""

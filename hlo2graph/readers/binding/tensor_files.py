@@ -1,0 +1,117 @@
+"""The arrays of a .safetensors or .npz file, as views of it wherever they are stored whole."""
+
+from __future__ import annotations
+
+import io
+import json
+import math
+import struct
+import tokenize
+import zipfile
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from hlo2graph.errors import ConversionError
+from hlo2graph.hlo import dtypes
+from hlo2graph.readers.input import limits
+from hlo2graph.readers.input.mapped_file import read_file
+
+# The safetensors library would copy each array, and has no bf16 or f8 for NumPy.
+_SAFETENSORS_TYPES = {
+    **{name.upper().replace("S", "I"): dtype for name, dtype in dtypes.BY_NAME.items()},
+    "BOOL": dtypes.PRED,
+    "F8_E4M3": dtypes.BY_NAME["f8e4m3fn"],
+    "F8_E4M3FNUZ": dtypes.BY_NAME["f8e4m3fnuz"],
+    "F8_E5M2": dtypes.BY_NAME["f8e5m2"],
+    "F8_E5M2FNUZ": dtypes.BY_NAME["f8e5m2fnuz"],
+    "F8_E8M0": dtypes.BY_NAME["f8e8m0fnu"],
+}
+_RESAVE = "save the weights with safetensors, or with numpy.savez(path, **{name: array})"
+_NPY_HEADER_LIMIT = 2**14
+
+
+def read_arrays(path: Path) -> dict[str, np.ndarray]:
+    data = read_file(path)
+    try:
+        if data[:2] == b"PK":
+            return _npz(path, data)
+        if data[8:9] == b"{":
+            return _safetensors(data)
+    except (
+        AttributeError,
+        EOFError,
+        KeyError,
+        OSError,
+        OverflowError,
+        RuntimeError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+        struct.error,
+        tokenize.TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise ConversionError(
+            f"the weights file {str(path)!r} is truncated or corrupt: {str(error)[:200]!r}", _RESAVE
+        ) from None
+    what = "a pickle, which is never loaded" if data[:1] == b"\x80" else "not .safetensors or .npz"
+    raise ConversionError(f"the weights file {str(path)!r} is {what if data else 'empty'}", _RESAVE)
+
+
+def _safetensors(data: memoryview) -> dict[str, np.ndarray]:
+    (length,) = struct.unpack_from("<Q", data)
+    header, body = json.loads(bytes(data[8 : 8 + length])), data[8 + length :]
+    header.pop("__metadata__", None)
+    arrays = {}
+    for name, entry in header.items():
+        start, end = entry["data_offsets"]
+        if entry["dtype"] not in _SAFETENSORS_TYPES:
+            raise ConversionError(f"the weight {name!r} has the unknown type {entry['dtype']!r}")
+        if not 0 <= start <= end <= len(body):
+            raise ValueError(f"{name} lies outside the file")
+        flat = np.frombuffer(body[start:end], _SAFETENSORS_TYPES[entry["dtype"]])
+        arrays[name] = flat.reshape(entry["shape"])
+    return arrays
+
+
+def _npz(path: Path, data: memoryview) -> dict[str, np.ndarray]:
+    with zipfile.ZipFile(path) as archive:
+        members = archive.infolist()
+        if not all(member.filename.endswith(".npy") for member in members):
+            raise ConversionError(
+                f"the weights file {str(path)!r} is a zip archive of more than arrays;"
+                " a PyTorch checkpoint is a pickle, which is never loaded",
+                _RESAVE,
+            )
+        limits.check_unpacked(sum(member.file_size for member in members), len(data))
+        return {
+            member.filename.removesuffix(".npy"): _npy(_member(archive, member, data))
+            for member in members
+        }
+
+
+def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: memoryview) -> memoryview:
+    if member.compress_type != zipfile.ZIP_STORED:
+        with archive.open(member) as file:
+            return memoryview(file.read(member.file_size))
+    name_and_extra = sum(struct.unpack_from("<HH", data, member.header_offset + 26))
+    stored = data[member.header_offset + 30 + name_and_extra :][: member.file_size]
+    if zlib.crc32(stored) != member.CRC:
+        raise ValueError(f"{member.filename} fails its checksum")
+    return stored
+
+
+def _npy(data: memoryview) -> np.ndarray:
+    head = io.BytesIO(data[:_NPY_HEADER_LIMIT])
+    old = np.lib.format.read_magic(head) == (1, 0)
+    read_header = (
+        np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
+    )
+    shape, fortran, dtype = read_header(head)
+    if dtype.hasobject:
+        raise ConversionError("the weights hold pickled objects, which are never loaded", _RESAVE)
+    flat = np.frombuffer(data[head.tell() :], dtype, math.prod(shape))
+    return flat.reshape(shape, order="F" if fortran else "C")

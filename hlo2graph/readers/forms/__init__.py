@@ -1,0 +1,1 @@
+"""A reader for each form of source, and what those readers share."""

@@ -1,0 +1,188 @@
+"""Turns MLIR's blocks into computations. The rules say what each op becomes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from hlo2graph.errors import ConversionError
+from hlo2graph.hlo import Computation, Instruction, Metadata, Shape, Type
+from hlo2graph.hlo.dtypes import DType
+from hlo2graph.readers.forms.stablehlo import branches, quantized
+from hlo2graph.xla.mlir import Block, Op, Value
+
+# A rule gives one instruction, a tuple if the op has several results, or one for each result.
+Rule: TypeAlias = Callable[["Site"], Instruction | Sequence[Instruction]]
+
+# They say how precisely or how fast a device may work, and to whom it talks.
+_HINTS = {
+    "algorithm",
+    "channel_handle",
+    "indices_are_sorted",
+    "precision_config",
+    "result_accuracy",
+    "result_layout",
+    "source_layout",
+    "use_global_device_ids",
+    "xla_shape",
+}
+
+
+class Rules(dict[str, Rule]):
+    """Rules by op name. StableHLO and MHLO share theirs, which have no dialect in the name."""
+
+    def reads(self, *names: str) -> Callable[[Rule], Rule]:
+        def register(rule: Rule) -> Rule:
+            self.update(dict.fromkeys(names, rule))
+            return rule
+
+        return register
+
+
+class Reader:
+    def __init__(self, rules: Mapping[str, Rule]) -> None:
+        self.rules = rules
+        self.functions: dict[str, Computation] = {}
+        self.numbers = itertools.count()
+
+    def function(self, key: str, function: Op) -> None:
+        name = function.attributes["sym_name"]
+        block = branches.structured(function.regions[0])
+        scope = Scope(self, name if key == name else f"{name}.{next(self.numbers)}")
+        scope.take(block.arguments)
+        self.functions[key] = scope.finish(scope.run(block))
+
+
+class Scope:
+    """One computation in the making, and the instruction that stands for each MLIR value."""
+
+    def __init__(self, reader: Reader, name: str, outer: Scope | None = None) -> None:
+        self.reader, self.name, self.outer = reader, name, outer
+        self.parameters: list[Instruction] = []
+        self.instructions: list[Instruction] = []
+        self.values: dict[Value, Instruction] = {}
+        self.metadata: Metadata = outer.metadata if outer else Metadata()
+
+    def add(self, opcode: str, shape: Type, /, *operands: Instruction, **given: Any) -> Instruction:
+        name = f"{opcode}.{next(self.reader.numbers)}"
+        self.instructions.append(Instruction(name, opcode, shape, operands, given, self.metadata))
+        return self.instructions[-1]
+
+    def constant(self, value: Any, dtype: DType) -> Instruction:
+        array = np.array(value, dtype)
+        return self.add("constant", Shape(dtype, array.shape), value=array)
+
+    def convert(self, x: Instruction, dtype: DType) -> Instruction:
+        shape = array_type(x)
+        return x if shape.dtype == dtype else self.add("convert", replace(shape, dtype=dtype), x)
+
+    def pack(self, parts: Sequence[Instruction]) -> Instruction:
+        return self.add("tuple", tuple(part.shape for part in parts), *parts)
+
+    def unpack(self, whole: Instruction) -> list[Instruction]:
+        assert isinstance(whole.shape, tuple)
+        return [self.add("get-tuple-element", t, whole, index=i) for i, t in enumerate(whole.shape)]
+
+    def parameter(self, shape: Type) -> Instruction:
+        self.parameters.append(self.add("parameter", shape, number=len(self.parameters)))
+        return self.parameters[-1]
+
+    def take(self, values: Iterable[Value]) -> None:
+        for value in values:
+            self.metadata = Metadata(value.name)
+            self.values[value] = self.parameter(value.type)
+
+    def inner(self, role: str) -> Scope:
+        return Scope(self.reader, f"{role}.{next(self.reader.numbers)}", self)
+
+    def find(self, value: Value) -> Instruction | None:
+        return self.values.get(value) or (self.outer.find(value) if self.outer else None)
+
+    def get(self, value: Value) -> Instruction:
+        """The value's instruction. An outer constant is copied in."""
+        if value not in self.values:
+            found = self.find(value)
+            if found is None or found.opcode != "constant":
+                raise ConversionError(
+                    f"the region {self.name} uses a value computed outside it, as XLA allows only "
+                    "in loops and branches",
+                    fix="pass the value to the op as one more operand",
+                )
+            self.values[value] = self.add("constant", found.shape, **found.attributes)
+        return self.values[value]
+
+    def run(self, block: Block) -> list[Instruction]:
+        """Add a block's ops, and give what it returns."""
+        for op in block.ops[:-1]:
+            self.metadata = op.metadata
+            for step in quantized.spell_out(op):
+                self.values.update(zip(step.results, self._read(step), strict=True))
+        return [self.get(value) for value in block.ops[-1].operands]
+
+    def finish(self, results: Sequence[Instruction]) -> Computation:
+        root = results[0] if len(results) == 1 else self.pack(results)
+        return Computation(self.name, self.parameters, self.instructions, root)
+
+    def _read(self, op: Op) -> Sequence[Instruction]:
+        site = Site(self, op, [self.get(value) for value in op.operands], dict(op.attributes))
+        dialect, _, short = op.name.partition(".")
+        rule = self.reader.rules.get(short if dialect in ("stablehlo", "mhlo") else op.name)
+        try:
+            made = rule(site) if rule else site.unknown()
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            # MLIR has verified the op, but not what a custom call or a composite stands for.
+            raise ConversionError(f"a {op.name} in {self.name} is malformed: {error!r}") from error
+        if not isinstance(made, Instruction):
+            return made
+        return [made] if len(op.results) == 1 else self.unpack(made)
+
+
+@dataclass(slots=True)
+class Site:
+    """An op that is being read. A rule takes the attributes that it knows, and the rest stay."""
+
+    scope: Scope
+    op: Op
+    operands: list[Instruction]
+    attributes: dict[str, Any]
+
+    @property
+    def shape(self) -> Type:
+        types = tuple(result.type for result in self.op.results)
+        return types[0] if len(types) == 1 else types
+
+    def take(self, name: str, default: Any = None) -> Any:
+        return self.attributes.pop(name, default)
+
+    def ints(self, name: str, default: Sequence[int] = ()) -> tuple[int, ...]:
+        """A list of integers, which MHLO holds as a tensor."""
+        values = self.take(name, default)
+        return tuple(values.ravel().tolist() if isinstance(values, np.ndarray) else values)
+
+    def emit(self, opcode: str, /, **attributes: Any) -> Instruction:
+        """The op as one instruction. By MLIR's rules, a name with a dialect is an annotation."""
+        rest = {k: v for k, v in self.attributes.items() if "." not in k and k not in _HINTS}
+        return self.scope.add(opcode, self.shape, *self.operands, **{**rest, **attributes})
+
+    def unknown(self) -> Instruction:
+        return self.emit(self.op.name)
+
+    def block(self, region: int = 0) -> Block:
+        return branches.structured(self.op.regions[region])
+
+    def region(self, index: int = 0) -> Computation:
+        """A region that uses no outer values but constants, such as a reducer."""
+        inner, block = self.scope.inner("region"), self.block(index)
+        inner.take(block.arguments)
+        return inner.finish(inner.run(block))
+
+
+def array_type(x: Instruction | Value) -> Shape:
+    shape = x.shape if isinstance(x, Instruction) else x.type
+    if not isinstance(shape, Shape):
+        raise ConversionError(f"an op that takes arrays is given a value of type {shape}")
+    return shape

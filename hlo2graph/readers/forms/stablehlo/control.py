@@ -1,0 +1,133 @@
+"""Calls, loops and branches. HLO has no closures, so what a region uses becomes an operand."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from hlo2graph.hlo import Computation, Instruction, dtypes
+from hlo2graph.readers.forms.stablehlo.builder import Rules, Scope, Site, array_type
+from hlo2graph.xla.mlir import Block, Value
+
+RULES = Rules()
+reads = RULES.reads
+
+_LARGEST_COPIED = 64  # elements of a constant that each region holds for itself
+
+
+@reads("func.call")
+def call(s: Site) -> Instruction:
+    callee = s.scope.reader.functions[s.take("callee")]
+    return s.scope.add("call", s.shape, *s.operands, to_apply=callee)
+
+
+@reads("composite")
+def composite(s: Site) -> Instruction:
+    match s.take("name"), s.take("composite_attributes", {}), len(s.operands):
+        case "chlo.erf" | "chlo.erfc" | "chlo.tan" as name, _, 1:
+            return s.scope.add(name.removeprefix("chlo."), s.shape, *s.operands)
+        case "chlo.top_k", {"k": int(k)}, 1:
+            return s.scope.add("topk", s.shape, *s.operands, k=k, largest=True)
+    callee = s.scope.reader.functions[s.take("decomposition")]
+    return s.scope.add("call", s.shape, *s.operands, to_apply=callee)
+
+
+@reads("while")
+def while_(s: Site) -> Sequence[Instruction]:
+    test, step = s.block(0), s.block(1)
+    captured = _captured(s.scope, [test, step])
+    condition = s.scope.inner("condition")
+    condition.take([*test.arguments, *captured])
+    tested = condition.finish(condition.run(test))
+    body = s.scope.inner("body")
+    body.take([*step.arguments, *captured])
+    stepped = body.finish([*body.run(step), *map(body.get, captured)])
+    operands = [*s.operands, *map(s.scope.get, captured)]
+    types = [value.type for value in (*s.op.results, *captured)]
+    shape = types[0] if len(types) == 1 else tuple(types)
+    loop = s.scope.add("while", shape, *operands, condition=tested, body=stepped)
+    return [loop] if len(types) == 1 else s.scope.unpack(loop)[: len(s.operands)]
+
+
+@reads("if", "case")
+def conditional(s: Site) -> Instruction | Sequence[Instruction]:
+    if (index := _known_index(s.operands[0])) is not None:  # as a platform's is: the rest must go
+        return s.scope.run(s.block(min(index, len(s.op.regions) - 1)))
+    branches: list[Computation] = []
+    for block in map(s.block, range(len(s.op.regions))):
+        captured = _captured(s.scope, [block])
+        s.operands.append(s.scope.pack([s.scope.get(value) for value in captured]))
+        inner = s.scope.inner("branch")
+        parts = inner.unpack(inner.parameter(s.operands[-1].shape))
+        inner.values.update(zip(captured, parts, strict=True))
+        branches.append(inner.finish(inner.run(block)))
+    return s.emit("conditional", branches=tuple(branches))
+
+
+@reads("fusion", "sdy.named_computation", "sdy.manual_computation", "async_start")
+def in_place(s: Site) -> Instruction | Sequence[Instruction]:
+    """A region that simply runs, unless it sees only one device's share of its operands."""
+    if not s.op.regions:
+        return s.unknown()
+    block = s.block()
+    inside = [*block.arguments, *block.ops[-1].operands]
+    if [v.type for v in inside] != [v.type for v in (*s.op.operands, *s.op.results)]:
+        return s.unknown()
+    s.scope.values.update(zip(block.arguments, s.operands, strict=True))
+    return s.scope.run(block)
+
+
+@reads(
+    "async_done",
+    "cf.arguments",
+    "domain",
+    "sdy.data_flow_edge",
+    "sdy.func_data_flow_edge",
+    "sdy.propagation_barrier",
+    "sdy.reshard",
+    "sdy.sharding_constraint",
+    "sdy.sharding_group",
+    "tensor.cast",
+)
+def unchanged(s: Site) -> Sequence[Instruction]:
+    return s.operands[: len(s.op.results)]
+
+
+@reads("optimization_barrier")
+def barrier(s: Site) -> Instruction:
+    if len(s.operands) != 1:
+        s.operands = [s.scope.pack(s.operands)]
+    return s.emit("opt-barrier")
+
+
+def _known_index(index: Instruction) -> int | None:
+    source = index.operands[0] if index.opcode == "convert" else index
+    value = source.attributes.get("value") if source.opcode == "constant" else None
+    if not isinstance(value, np.ndarray) or value.dtype.kind != "i" or not 0 <= value < 2**31:
+        return None
+    return int(value) if array_type(index).dtype == dtypes.S32 else None
+
+
+def _captured(scope: Scope, blocks: Iterable[Block]) -> list[Value]:
+    """The outer values that the blocks use, less the small constants, which they copy."""
+    used: dict[Value, None] = {}
+    defined: set[Value] = set()
+    pending = list(blocks)
+    while pending:
+        block = pending.pop()
+        defined.update(block.arguments)
+        for op in block.ops:
+            used.update(dict.fromkeys(op.operands))
+            defined.update(op.results)
+            pending += [inner for region in op.regions for inner in region]
+    return [value for value in used if value not in defined and not _is_small(scope.find(value))]
+
+
+def _is_small(instruction: Instruction | None) -> bool:
+    if instruction is None or instruction.opcode != "constant":
+        return False
+    value = instruction.attributes["value"]
+    return isinstance(value, np.ndarray) and (
+        value.size <= _LARGEST_COPIED or not any(value.strides)
+    )

@@ -1,0 +1,1 @@
+"""A user's file before its form is known: its bytes, its text, and the limits on it."""
