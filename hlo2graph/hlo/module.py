@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from hlo2graph.hlo.shape import Shape, Type
+from hlo2graph.hlo.shape import Shape, Type, format_type
+from hlo2graph.names import Namespace
+
+if TYPE_CHECKING:
+    import networkx
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,11 +129,39 @@ class Module:
     devices: int = 1  # replicas times partitions
     recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)  # a snapshot's, by leaf
 
-    def to_networkx(self) -> Any:
-        """The program as a NetworkX graph, with a node for each instruction."""
-        from hlo2graph.hlo import network
+    def to_networkx(self) -> networkx.MultiDiGraph:
+        """A node for each instruction of each computation, and an edge for each use of a value.
 
-        return network.to_networkx(self)
+        An `operand` edge runs from an operand to its user, keyed by the operand's position. A
+        `call` edge runs from the root of a computation to each instruction that calls it.
+        """
+        import networkx
+
+        taken = Namespace("#")
+        names = {
+            op: taken.claim(f"{computation.name}/{op.name}")
+            for computation in self.computations
+            for op in computation.instructions
+        }
+        shapes = {op: format_type(op.shape) for op in names}
+        graph = networkx.MultiDiGraph(name=self.name, root=names[self.entry.root])
+        for computation in self.computations:
+            for op in computation.instructions:
+                graph.add_node(
+                    names[op],
+                    name=op.name,
+                    opcode=op.opcode,
+                    shape=shapes[op],
+                    computation=computation.name,
+                    op_name=op.metadata.op_name,
+                    source=op.metadata.source,
+                    instruction=op,
+                )
+                uses = [("operand", operand) for operand in op.operands]
+                uses += [("call", callee.root) for callee in op.called]
+                for key, (kind, value) in enumerate(uses):
+                    graph.add_edge(names[value], names[op], key, kind=kind, shape=shapes[value])
+        return graph
 
     def __repr__(self) -> str:
         return f"<Module {self.name}: {len(self.inputs)} inputs, {len(self.outputs)} outputs>"

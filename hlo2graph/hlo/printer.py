@@ -14,6 +14,7 @@ from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.attributes import Elided, WindowDim
 from hlo2graph.hlo.module import Computation, Instruction, Metadata, Module
 from hlo2graph.hlo.shape import Shape, Type, leaves
+from hlo2graph.names import Namespace
 
 Attributes = dict[str, Any]
 _SMALL = 10  # elements; XLA elides a larger constant too
@@ -115,17 +116,13 @@ class _ModulePrinter(_Printer):
 
     def __init__(self) -> None:
         self.names: dict[Instruction | Computation, str] = {}
-        self.taken: set[str] = set()
+        self.taken = Namespace(".")
         self.blocks: dict[Computation, str] = {}
         self.tupled: dict[Computation, Computation] = {}
 
     def name(self, named: Instruction | Computation) -> str:
         if named not in self.names:
-            name = _legal(named.name)
-            while name in self.taken:
-                name += f".{len(self.taken)}"
-            self.taken.add(name)
-            self.names[named] = f"%{name}"
+            self.names[named] = f"%{self.taken.claim(_legal(named.name))}"
         return self.names[named]
 
     def array_type(self, shape: Shape) -> str:

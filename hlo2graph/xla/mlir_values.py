@@ -12,7 +12,7 @@ from jaxlib.mlir import ir
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Elided, Metadata, Shape, Symbol, Token, Type, dtypes
 from hlo2graph.hlo.dtypes import DType
-from hlo2graph.xla.mlir import Quantization
+from hlo2graph.xla.mlir_records import Quantization
 
 _ELIDED = Elided(
     "print the module without large_elements_limit, as jax.jit(f).lower(*args).as_text() does, "

@@ -14,7 +14,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.xla import mlir_parser, mlir_values
-from hlo2graph.xla.mlir import Block, Op, Program, Value
+from hlo2graph.xla.mlir_records import Block, Op, Program, Value
 
 MAX_REGION_DEPTH = 64
 _LARGE = 2**18  # bytes

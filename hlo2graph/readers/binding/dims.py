@@ -8,7 +8,7 @@ from numbers import Integral
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Dim, Input, Module, Shape, Symbol, formulas
-from hlo2graph.readers.binding.signature import listing
+from hlo2graph.names import listing
 
 _LARGEST = 2**31 - 1  # XLA holds a dynamic size in an s32
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Computation, Input, Module, Output, Weight, leaves
+from hlo2graph.names import Namespace, listing
 from hlo2graph.readers.forms.ordering import needs_first
 
 Names = Sequence[str] | Mapping[str, str] | str
@@ -18,22 +19,6 @@ _PRODUCERS = {
     "TensorFlow": ("a_inference", "cluster_"),
     "PyTorch/XLA": ("IrToHlo", "SyncTensorsGraph", "PyLoweringContext"),
 }
-
-
-class Namespace:
-    """Hands out each name once; a repeated one gets a number."""
-
-    def __init__(self, separator: str = "_") -> None:
-        self._separator = separator
-        self._repeats: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._repeats:
-            self._repeats[wanted] += 1
-            name = f"{wanted}{self._separator}{self._repeats[wanted]}"
-        self._repeats[name] = 0
-        return name
 
 
 def plain_module(
@@ -98,13 +83,6 @@ def rename(module: Module, inputs: Names | None, outputs: Names | None) -> Modul
             )
         seen.add(port.name)
     return renamed
-
-
-def listing(names: Iterable[str], most: int = 8) -> str:
-    """Names for a message: the first few, and how many more there are."""
-    names = list(names)
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more or "none"
 
 
 def _chosen(names: Names | None) -> list[str]:

@@ -18,8 +18,8 @@ import numpy as np
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.hlo import Input, Module, Shape, Weight, dtypes
 from hlo2graph.hlo.shape import agree
+from hlo2graph.names import listing
 from hlo2graph.readers.binding.dims import with_sizes
-from hlo2graph.readers.binding.signature import listing
 from hlo2graph.readers.binding.tensor_files import read_arrays
 from hlo2graph.readers.forms import containers
 from hlo2graph.readers.input import limits

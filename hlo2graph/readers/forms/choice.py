@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module
-from hlo2graph.readers.binding.signature import listing
+from hlo2graph.names import listing
 
 _LISTED = 12
 

@@ -11,7 +11,7 @@ import numpy as np
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Input, Instruction, Module, Output, Shape, Weight
 from hlo2graph.hlo.shape import agree
-from hlo2graph.readers.binding.signature import Namespace
+from hlo2graph.names import Namespace
 
 
 def member(folder: Path, *names: str) -> Path:

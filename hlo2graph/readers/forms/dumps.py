@@ -9,8 +9,8 @@ from functools import partial
 from pathlib import Path
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.names import Namespace
 from hlo2graph.readers import detect
-from hlo2graph.readers.binding.signature import Namespace
 from hlo2graph.readers.forms.choice import Candidate
 
 # XLA writes a module at several stages, among files that hold none. Only names tie them together.

@@ -9,10 +9,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from hlo2graph.hlo import Module, Original
+from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.readers.forms.proto import wire
 from hlo2graph.readers.forms.proto.module import malformed, read_module
 from hlo2graph.readers.forms.proto.schema import Proto, message_class
-from hlo2graph.readers.forms.proto.values import RAW_FIELDS, LostValues, Malformed, read_literal
+from hlo2graph.readers.forms.proto.values import RAW_FIELDS, LostValues, read_literal
 
 FORMS = ("HloModuleProto", "HloProto", "HloSnapshot")  # each is field 1 of the next
 

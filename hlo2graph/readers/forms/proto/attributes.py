@@ -11,9 +11,9 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from hlo2graph.hlo import Computation, Instruction, WindowDim, dtypes, leaves
 from hlo2graph.hlo.attributes import ATTRIBUTES
+from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.readers.forms import backend_config
 from hlo2graph.readers.forms.proto.schema import Proto, enum_name
-from hlo2graph.readers.forms.proto.values import Malformed
 from hlo2graph.readers.input import limits
 
 Attributes = dict[str, Any]

@@ -9,12 +9,14 @@ from typing import Any
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Computation, Elided, Instruction, Metadata, Module, Type, leaves
-from hlo2graph.readers.binding.signature import Namespace, plain_module, producer_of, recursive
+from hlo2graph.hlo.shape_rules import Malformed
+from hlo2graph.hlo.verify import check_instruction
+from hlo2graph.names import Namespace
+from hlo2graph.readers.binding.signature import plain_module, producer_of, recursive
 from hlo2graph.readers.forms.ordering import needs_first
 from hlo2graph.readers.forms.proto.attributes import OLD_COMPARISONS, read_attributes
-from hlo2graph.readers.forms.proto.checks import check_instruction
 from hlo2graph.readers.forms.proto.schema import Proto
-from hlo2graph.readers.forms.proto.values import LostValues, Malformed, read_literal, read_type
+from hlo2graph.readers.forms.proto.values import LostValues, read_literal, read_type
 from hlo2graph.readers.forms.proto.wire import damaged
 
 Detached = Mapping[tuple[int, ...], tuple[int, memoryview]]  # by computation and instruction

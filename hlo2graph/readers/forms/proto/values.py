@@ -9,6 +9,7 @@ import numpy as np
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, Symbol, Token, Type, dtypes, format_type
+from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.readers.forms.proto.schema import Proto, enum_name, message_class
 from hlo2graph.readers.input import limits
 
@@ -19,10 +20,6 @@ _VARINT_TYPES = ("pred", "s32", "s64", "u32", "u64")
 RAW_FIELDS = frozenset(
     _FIELDS[f"{name}s"].number for name in dtypes.BY_NAME if name not in _VARINT_TYPES
 )
-
-
-class Malformed(Exception):
-    """A part of an instruction makes no sense. The module's reader adds where that is."""
 
 
 class LostValues(Exception):

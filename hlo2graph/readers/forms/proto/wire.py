@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.varint import field_header
 
 Place = tuple[int, ...]  # at each level, which occurrence of the field holds the next
 LARGE = 4096  # bytes; below this, a copy is quicker than a look inside
@@ -73,8 +74,7 @@ def detach(
         for number, start, body, end in fields(message):
             if number == wanted and end - body >= LARGE:
                 inner = descend(message[body:end], (*place, seen[number]))
-                tag = _encode(number << 3 | _DELIMITED)
-                pieces += [message[kept:start], tag, _encode(len(inner)), inner]
+                pieces += [message[kept:start], field_header(number, len(inner)), inner]
                 kept = end
             seen[number] += message[start] & 7 == _DELIMITED
         return b"".join((*pieces, message[kept:]))
@@ -104,11 +104,3 @@ def _varint(data: memoryview, at: int) -> tuple[int, int]:
             return value, at
         shift += 7
     raise damaged("it ends in the middle of a number")
-
-
-def _encode(value: int) -> bytes:
-    encoded = bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])

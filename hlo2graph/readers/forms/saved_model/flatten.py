@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.readers.binding.signature import listing, recursive
+from hlo2graph.names import listing
+from hlo2graph.readers.binding.signature import recursive
 from hlo2graph.readers.forms import containers
 from hlo2graph.readers.forms.ordering import needs_first
 from hlo2graph.readers.forms.saved_model import protos

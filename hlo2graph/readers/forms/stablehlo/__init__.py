@@ -8,12 +8,13 @@ from dataclasses import replace
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, Original
-from hlo2graph.readers.binding.signature import listing, plain_module, recursive
+from hlo2graph.names import listing
+from hlo2graph.readers.binding.signature import plain_module, recursive
 from hlo2graph.readers.forms.ordering import needs_first
 from hlo2graph.readers.forms.stablehlo import boundary, control, custom_calls, ops, retired, shapes
 from hlo2graph.readers.forms.stablehlo.builder import Reader
 from hlo2graph.xla import mlir
-from hlo2graph.xla.mlir import Op, Program
+from hlo2graph.xla.mlir_records import Op, Program
 
 _RULES = {**ops.RULES, **control.RULES, **custom_calls.RULES, **retired.RULES, **shapes.RULES}
 

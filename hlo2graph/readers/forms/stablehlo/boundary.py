@@ -9,7 +9,7 @@ from typing import Any
 
 from hlo2graph.hlo import Shape, Symbol, leaves
 from hlo2graph.readers.binding.signature import producer_of
-from hlo2graph.xla.mlir import Op, Program, Value
+from hlo2graph.xla.mlir_records import Op, Program, Value
 
 _NAME_ATTRIBUTES = ("jax.arg_info", "jax.result_info", "jax.global_constant")
 _TF_NAME_ATTRIBUTES = ("tf_saved_model.index_path", "tf._user_specified_name")

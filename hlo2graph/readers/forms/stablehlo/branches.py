@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.xla.mlir import Block, Op, Value
+from hlo2graph.xla.mlir_records import Block, Op, Value
 
 
 def structured(blocks: list[Block]) -> Block:

@@ -13,7 +13,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Computation, Instruction, Metadata, Shape, Type
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.readers.forms.stablehlo import branches, quantized
-from hlo2graph.xla.mlir import Block, Op, Value
+from hlo2graph.xla.mlir_records import Block, Op, Value
 
 # A rule gives one instruction, a tuple if the op has several results, or one for each result.
 Rule: TypeAlias = Callable[["Site"], Instruction | Sequence[Instruction]]
@@ -52,15 +52,15 @@ class Reader:
     def function(self, key: str, function: Op) -> None:
         name = function.attributes["sym_name"]
         block = branches.structured(function.regions[0])
-        scope = Scope(self, name if key == name else f"{name}.{next(self.numbers)}")
-        scope.take(block.arguments)
-        self.functions[key] = scope.finish(scope.run(block))
+        draft = Draft(self, name if key == name else f"{name}.{next(self.numbers)}")
+        draft.take(block.arguments)
+        self.functions[key] = draft.finish(draft.run(block))
 
 
-class Scope:
+class Draft:
     """One computation in the making, and the instruction that stands for each MLIR value."""
 
-    def __init__(self, reader: Reader, name: str, outer: Scope | None = None) -> None:
+    def __init__(self, reader: Reader, name: str, outer: Draft | None = None) -> None:
         self.reader, self.name, self.outer = reader, name, outer
         self.parameters: list[Instruction] = []
         self.instructions: list[Instruction] = []
@@ -96,8 +96,8 @@ class Scope:
             self.metadata = Metadata(value.name)
             self.values[value] = self.parameter(value.type)
 
-    def inner(self, role: str) -> Scope:
-        return Scope(self.reader, f"{role}.{next(self.reader.numbers)}", self)
+    def inner(self, role: str) -> Draft:
+        return Draft(self.reader, f"{role}.{next(self.reader.numbers)}", self)
 
     def find(self, value: Value) -> Instruction | None:
         return self.values.get(value) or (self.outer.find(value) if self.outer else None)
@@ -145,7 +145,7 @@ class Scope:
 class Site:
     """An op that is being read. A rule takes the attributes that it knows, and the rest stay."""
 
-    scope: Scope
+    draft: Draft
     op: Op
     operands: list[Instruction]
     attributes: dict[str, Any]
@@ -166,7 +166,7 @@ class Site:
     def emit(self, opcode: str, /, **attributes: Any) -> Instruction:
         """The op as one instruction. By MLIR's rules, a name with a dialect is an annotation."""
         rest = {k: v for k, v in self.attributes.items() if "." not in k and k not in _HINTS}
-        return self.scope.add(opcode, self.shape, *self.operands, **{**rest, **attributes})
+        return self.draft.add(opcode, self.shape, *self.operands, **{**rest, **attributes})
 
     def unknown(self) -> Instruction:
         return self.emit(self.op.name)
@@ -176,7 +176,7 @@ class Site:
 
     def region(self, index: int = 0) -> Computation:
         """A region that uses no outer values but constants, such as a reducer."""
-        inner, block = self.scope.inner("region"), self.block(index)
+        inner, block = self.draft.inner("region"), self.block(index)
         inner.take(block.arguments)
         return inner.finish(inner.run(block))
 

@@ -7,8 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hlo2graph.hlo import Computation, Instruction, dtypes
-from hlo2graph.readers.forms.stablehlo.builder import Rules, Scope, Site, array_type
-from hlo2graph.xla.mlir import Block, Value
+from hlo2graph.readers.forms.stablehlo.builder import Draft, Rules, Site, array_type
+from hlo2graph.xla.mlir_records import Block, Value
 
 RULES = Rules()
 reads = RULES.reads
@@ -18,47 +18,47 @@ _LARGEST_COPIED = 64  # elements of a constant that each region holds for itself
 
 @reads("func.call")
 def call(s: Site) -> Instruction:
-    callee = s.scope.reader.functions[s.take("callee")]
-    return s.scope.add("call", s.shape, *s.operands, to_apply=callee)
+    callee = s.draft.reader.functions[s.take("callee")]
+    return s.draft.add("call", s.shape, *s.operands, to_apply=callee)
 
 
 @reads("composite")
 def composite(s: Site) -> Instruction:
     match s.take("name"), s.take("composite_attributes", {}), len(s.operands):
         case "chlo.erf" | "chlo.erfc" | "chlo.tan" as name, _, 1:
-            return s.scope.add(name.removeprefix("chlo."), s.shape, *s.operands)
+            return s.draft.add(name.removeprefix("chlo."), s.shape, *s.operands)
         case "chlo.top_k", {"k": int(k)}, 1:
-            return s.scope.add("topk", s.shape, *s.operands, k=k, largest=True)
-    callee = s.scope.reader.functions[s.take("decomposition")]
-    return s.scope.add("call", s.shape, *s.operands, to_apply=callee)
+            return s.draft.add("topk", s.shape, *s.operands, k=k, largest=True)
+    callee = s.draft.reader.functions[s.take("decomposition")]
+    return s.draft.add("call", s.shape, *s.operands, to_apply=callee)
 
 
 @reads("while")
 def while_(s: Site) -> Sequence[Instruction]:
     test, step = s.block(0), s.block(1)
-    captured = _captured(s.scope, [test, step])
-    condition = s.scope.inner("condition")
+    captured = _captured(s.draft, [test, step])
+    condition = s.draft.inner("condition")
     condition.take([*test.arguments, *captured])
     tested = condition.finish(condition.run(test))
-    body = s.scope.inner("body")
+    body = s.draft.inner("body")
     body.take([*step.arguments, *captured])
     stepped = body.finish([*body.run(step), *map(body.get, captured)])
-    operands = [*s.operands, *map(s.scope.get, captured)]
+    operands = [*s.operands, *map(s.draft.get, captured)]
     types = [value.type for value in (*s.op.results, *captured)]
     shape = types[0] if len(types) == 1 else tuple(types)
-    loop = s.scope.add("while", shape, *operands, condition=tested, body=stepped)
-    return [loop] if len(types) == 1 else s.scope.unpack(loop)[: len(s.operands)]
+    loop = s.draft.add("while", shape, *operands, condition=tested, body=stepped)
+    return [loop] if len(types) == 1 else s.draft.unpack(loop)[: len(s.operands)]
 
 
 @reads("if", "case")
 def conditional(s: Site) -> Instruction | Sequence[Instruction]:
     if (index := _known_index(s.operands[0])) is not None:  # as a platform's is: the rest must go
-        return s.scope.run(s.block(min(index, len(s.op.regions) - 1)))
+        return s.draft.run(s.block(min(index, len(s.op.regions) - 1)))
     branches: list[Computation] = []
     for block in map(s.block, range(len(s.op.regions))):
-        captured = _captured(s.scope, [block])
-        s.operands.append(s.scope.pack([s.scope.get(value) for value in captured]))
-        inner = s.scope.inner("branch")
+        captured = _captured(s.draft, [block])
+        s.operands.append(s.draft.pack([s.draft.get(value) for value in captured]))
+        inner = s.draft.inner("branch")
         parts = inner.unpack(inner.parameter(s.operands[-1].shape))
         inner.values.update(zip(captured, parts, strict=True))
         branches.append(inner.finish(inner.run(block)))
@@ -74,8 +74,8 @@ def in_place(s: Site) -> Instruction | Sequence[Instruction]:
     inside = [*block.arguments, *block.ops[-1].operands]
     if [v.type for v in inside] != [v.type for v in (*s.op.operands, *s.op.results)]:
         return s.unknown()
-    s.scope.values.update(zip(block.arguments, s.operands, strict=True))
-    return s.scope.run(block)
+    s.draft.values.update(zip(block.arguments, s.operands, strict=True))
+    return s.draft.run(block)
 
 
 @reads(
@@ -97,7 +97,7 @@ def unchanged(s: Site) -> Sequence[Instruction]:
 @reads("optimization_barrier")
 def barrier(s: Site) -> Instruction:
     if len(s.operands) != 1:
-        s.operands = [s.scope.pack(s.operands)]
+        s.operands = [s.draft.pack(s.operands)]
     return s.emit("opt-barrier")
 
 
@@ -109,7 +109,7 @@ def _known_index(index: Instruction) -> int | None:
     return int(value) if array_type(index).dtype == dtypes.S32 else None
 
 
-def _captured(scope: Scope, blocks: Iterable[Block]) -> list[Value]:
+def _captured(draft: Draft, blocks: Iterable[Block]) -> list[Value]:
     """The outer values that the blocks use, less the small constants, which they copy."""
     used: dict[Value, None] = {}
     defined: set[Value] = set()
@@ -121,7 +121,7 @@ def _captured(scope: Scope, blocks: Iterable[Block]) -> list[Value]:
             used.update(dict.fromkeys(op.operands))
             defined.update(op.results)
             pending += [inner for region in op.regions for inner in region]
-    return [value for value in used if value not in defined and not _is_small(scope.find(value))]
+    return [value for value in used if value not in defined and not _is_small(draft.find(value))]
 
 
 def _is_small(instruction: Instruction | None) -> bool:

@@ -28,7 +28,7 @@ def custom_call(s: Site) -> Instruction | list[Instruction]:
         s.take(name)
     target, config = s.take("call_target_name"), _config(s)
     effect = s.take("has_side_effect", False)
-    called = tuple(s.scope.reader.functions[name] for name in s.take("called_computations", ()))
+    called = tuple(s.draft.reader.functions[name] for name in s.take("called_computations", ()))
     sizes = s.ints("indices_of_shape_operands")  # they repeat the results' shapes
     s.operands = [operand for i, operand in enumerate(s.operands) if i not in sizes]
     match target, s.take("mhlo.attributes", {}), called:
@@ -78,7 +78,7 @@ def _aggregates(config: Any) -> bool:
 
 def _first_k(s: Site, comparator: Computation, axis: int) -> list[Instruction]:
     """On a CPU, XLA's approximate top k is the exact one: a sort, and its first k."""
-    b, inputs = s.scope, s.operands[: len(s.op.results)]
+    b, inputs = s.draft, s.operands[: len(s.op.results)]
     rank = array_type(inputs[0]).rank
     shapes = tuple(x.shape for x in inputs)
     ordered = b.add("sort", shapes, *inputs, to_apply=comparator, dimension=axis % rank)

@@ -174,7 +174,7 @@ def _promote(s: Site, positions: Sequence[int], region: int = 0) -> None:
         wanted, given = arguments[count % (len(arguments) // 2)], s.op.operands[position]
         if wanted.quantization != given.quantization:
             s.attributes["requantizes_operands"] = True  # unknown to conversion, which refuses it
-        s.operands[position] = s.scope.convert(s.operands[position], array_type(wanted).dtype)
+        s.operands[position] = s.draft.convert(s.operands[position], array_type(wanted).dtype)
 
 
 @reads("scatter")
@@ -272,7 +272,7 @@ def collective_permute(s: Site) -> Instruction:
 
 @reads("infeed", "outfeed", "send", "recv")
 def transfer(s: Site) -> Instruction:
-    return s.scope.add(s.op.name.partition(".")[2], s.shape, *s.operands)
+    return s.draft.add(s.op.name.partition(".")[2], s.shape, *s.operands)
 
 
 @reads("uniform_quantize", "uniform_dequantize")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from hlo2graph.hlo import Shape
-from hlo2graph.xla.mlir import Op, Value
+from hlo2graph.xla.mlir_records import Op, Value
 
 # These hand the integers on as they are, and so does every op with a region.
 _OPAQUE = {

@@ -6,7 +6,7 @@ import re
 from dataclasses import replace
 
 from hlo2graph.hlo import Computation, Instruction, Shape
-from hlo2graph.readers.forms.stablehlo.builder import Rules, Scope, Site, array_type
+from hlo2graph.readers.forms.stablehlo.builder import Draft, Rules, Site, array_type
 
 RULES = Rules()
 reads = RULES.reads
@@ -27,7 +27,7 @@ def dot(s: Site) -> Instruction:
 @reads("cross-replica-sum")
 def cross_replica_sum(s: Site) -> Instruction:
     groups = tuple(map(tuple, s.take("replica_groups").tolist()))
-    return s.emit("all-reduce", to_apply=_adder(s.scope, s.operands[0]), replica_groups=groups)
+    return s.emit("all-reduce", to_apply=_adder(s.draft, s.operands[0]), replica_groups=groups)
 
 
 @reads("einsum", "unary_einsum")
@@ -36,7 +36,7 @@ def einsum(s: Site) -> Instruction:
     equation = s.attributes["einsum_config"].replace(" ", "")
     if not (found := re.fullmatch(r"([a-zA-Z,]*)->([a-zA-Z]*)", equation)):
         return s.unknown()
-    b, terms, wanted = s.scope, found[1].split(","), found[2]
+    b, terms, wanted = s.draft, found[1].split(","), found[2]
     ranks = [array_type(value).rank for value in (*s.op.operands, *s.op.results)]
     counts = [len(term) if len(set(term)) == len(term) else -1 for term in (*terms, wanted)]
     if counts != ranks or set(wanted) - set(found[1]):
@@ -92,6 +92,6 @@ def index_select(s: Site) -> Instruction:
     )
 
 
-def _adder(outer: Scope, like: Instruction) -> Computation:
+def _adder(outer: Draft, like: Instruction) -> Computation:
     b, scalar = outer.inner("add"), Shape(array_type(like).dtype)
     return b.finish([b.add("add", scalar, b.parameter(scalar), b.parameter(scalar))])

@@ -11,7 +11,6 @@ from typing import Any
 
 from hlo2graph.hlo import Dim, Instruction, Shape, Symbol, WindowDim, dtypes, format_type, leaves
 from hlo2graph.hlo.shape import agree
-from hlo2graph.readers.forms.proto.values import Malformed
 
 Attributes = dict[str, Any]
 Dims = Sequence[Dim]
@@ -19,6 +18,10 @@ Rule = Callable[[Attributes, Shape, list[Shape]], Dims]  # (attributes, first re
 
 RULES: dict[str, Rule] = {}
 _SEVERAL_RESULTS = {"reduce", "reduce-window", "scatter", "sort", "topk"}
+
+
+class Malformed(Exception):
+    """A part of an instruction makes no sense. The module's reader adds where that is."""
 
 
 def check(op: Instruction, operands: list[Shape]) -> None:

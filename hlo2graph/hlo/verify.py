@@ -7,11 +7,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from hlo2graph.hlo import Computation, Instruction, Shape, Type, dtypes, format_type
+from hlo2graph.hlo import Computation, Instruction, Shape, Type, dtypes, format_type, shape_rules
 from hlo2graph.hlo.shape import agree
-from hlo2graph.readers.forms.proto import shape_rules
-from hlo2graph.readers.forms.proto.shape_rules import require
-from hlo2graph.readers.forms.proto.values import Malformed
+from hlo2graph.hlo.shape_rules import Malformed, require
 
 _UNARY = """abs acos acosh asin asinh atanh cbrt ceil convert cosh cosine count-leading-zeros erf
     exponential exponential-minus-one floor imag is-finite log log-plus-one logistic negate not
