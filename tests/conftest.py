@@ -1,6 +1,8 @@
 import pytest
 
 from hlo2graph import cli, readers
+from hlo2graph.graph.checker import check
+from hlo2graph.optimize import Pass
 
 
 def pytest_addoption(parser):
@@ -8,6 +10,20 @@ def pytest_addoption(parser):
     group.addoption("--fuzz", type=int, default=0, help="programs for each family, for a long run")
     group.addoption("--fuzz-seed", type=int, default=0, help="which programs they are")
     group.addoption("--fuzz-target", default="onnx", help="what to convert them to")
+
+
+@pytest.fixture(autouse=True)
+def checked_passes(monkeypatch):
+    """Check each graph that a pass of the optimizer makes."""
+    run = Pass.__call__
+
+    def checked(self, graph, *settings):
+        result = run(self, graph, *settings)
+        if result is not graph:
+            check(result)
+        return result
+
+    monkeypatch.setattr(Pass, "__call__", checked)
 
 
 @pytest.fixture
