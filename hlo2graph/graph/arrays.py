@@ -9,7 +9,7 @@ import numpy as np
 
 from hlo2graph.graph import sizes
 from hlo2graph.graph.builder import constant, current
-from hlo2graph.graph.core import Operand, Value
+from hlo2graph.graph.core import Node, Operand, Value
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.graph.ops import elementwise as e
 from hlo2graph.graph.ops.layers import window_count
@@ -27,11 +27,33 @@ from hlo2graph.graph.ops.shapes import (
 )
 from hlo2graph.graph.sizes import Size, Sizes
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import S32, S64, DType
+from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S32, S64, DType
 
 
 def cast(x: Value, dtype: DType) -> Value:
     return e.Cast(x, dtype=dtype)
+
+
+def merged_casts(node: Node, *, fits: bool = False) -> Value | None:
+    """Cast(Cast(x)) -> Cast(x), if the first loses nothing that the second keeps.
+
+    `fits` says that the elements of `x` are known to fit the type between.
+    """
+    (between,), dtype = node.inputs, node.output.dtype
+    if between.op != "Cast":
+        return None
+    (x,) = between.inputs
+    integers = all(map(dtypes.is_integer, (x.dtype, between.dtype, dtype)))
+    cut_anyway = integers and dtypes.bits(between.dtype) >= dtypes.bits(dtype)
+    return cast(x, dtype) if fits or cut_anyway or holds(between.dtype, x.dtype) else None
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether a cast to another type, `wide`, is known to keep every value of `narrow`."""
+    if dtypes.is_integer(wide) and not dtypes.is_float(narrow):
+        (low, high), (least, most) = dtypes.limits(wide), dtypes.limits(narrow)
+        return bool(low <= least and most <= high)
+    return wide in (F32, F64) and narrow in (PRED, F16, BF16, F32)
 
 
 def full(shape: Sequence[Size], value: Operand, dtype: DType) -> Value:

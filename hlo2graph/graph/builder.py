@@ -12,28 +12,28 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from hlo2graph.graph import sizes
-from hlo2graph.graph.core import OPS, Graph, Node, Value
+from hlo2graph.graph.core import Graph, Node, Value
 from hlo2graph.graph.evaluate import SMALL, evaluate, evaluate_sizes
-from hlo2graph.graph.sizes import Size, Sizes
+from hlo2graph.graph.sizes import Ints, Size, Sizes
+from hlo2graph.graph.table import OPS, op
 from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import S64, DType
 
 Rule: TypeAlias = Callable[[Node], "Value | Sequence[Value] | None"]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # How each op is done on the parts of complex numbers. No node but Real and Imag reads one.
 ON_COMPLEX: dict[str, Callable[..., Value]] = {}
 
-_NEVER_SHARED = {"RandomUniform", "RandomNormal", "Bind", "While", "For", "If"}
-
 
 @dataclass
-class Scope:
+class OpenGraph:
+    """A graph that is still being traced."""
+
     nodes: list[Node] = field(default_factory=list)
     seen: dict[Any, Any] = field(default_factory=dict)
 
@@ -41,7 +41,7 @@ class Scope:
 @dataclass
 class Builder:
     rule: Rule | None = None  # is offered each node before it is recorded
-    scopes: list[Scope] = field(default_factory=list)
+    scopes: list[OpenGraph] = field(default_factory=list)
     origin: Instruction | None = None
     uses: Counter[Value] = field(default_factory=Counter)
 
@@ -52,7 +52,7 @@ class Builder:
         return None
 
     def record(self, node: Node) -> tuple[Value, ...]:
-        key = node if node.op in _NEVER_SHARED else (node.op, node.inputs, *node.attrs.values())
+        key = (node.op, node.inputs, *node.attrs.values()) if node.traits.pure else node
         if (outputs := self.recall(key)) is None:
             replacement = self.rule(node) if self.rule else None
             if replacement is None:
@@ -80,17 +80,11 @@ def building(rule: Rule | None = None) -> Iterator[Builder]:
 def trace(function: Callable[..., Sequence[Value]], inputs: Sequence[Value]) -> Graph:
     """The graph of `function(*inputs)`, as an inner graph of the one being built."""
     scopes = current().scopes
-    scopes.append(scope := Scope())
+    scopes.append(scope := OpenGraph())
     try:
         return Graph(tuple(inputs), scope.nodes, tuple(function(*inputs)))
     finally:
         scopes.pop()
-
-
-def op(function: Function) -> Function:
-    """Add an op to the set. It takes its inputs by position and its attributes by keyword."""
-    OPS[function.__name__] = function
-    return function
 
 
 def emit(name: str, inputs: Sequence[Value], dtype: DType, shape: Sizes, /, **attrs: Any) -> Value:
@@ -139,10 +133,21 @@ def _interned(dtype: DType, shape: tuple[int, ...], data: bytes) -> Value:
     return Value(dtype, shape, const=np.frombuffer(data, dtype).reshape(shape))
 
 
+@op(structural=True)
+def FromSizes(*, values: Sizes, shape: Ints, dtype: DType) -> Value:
+    """Sizes as an s32 or s64 array. This op alone is defined here, since folding makes it."""
+    if not any(sizes.variables(values)):
+        return constant(np.array(values, dtype).reshape(shape))
+    return emit("Sizes", [], dtype, shape, values=values, shape=shape, dtype=dtype)
+
+
+OPS["Sizes"] = OPS.pop("FromSizes")
+
+
 def from_sizes(values: Size | Sequence[Size] | np.ndarray, dtype: DType = S64) -> Value:
     """A size as a scalar, or sizes as an array."""
     array = np.array(values, dtype=object)
-    return OPS["Sizes"](values=tuple(array.flat), shape=array.shape, dtype=dtype)
+    return FromSizes(values=tuple(array.flat), shape=array.shape, dtype=dtype)
 
 
 def uses(x: Value) -> int:

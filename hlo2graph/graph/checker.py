@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from hlo2graph.graph.builder import building, trace
-from hlo2graph.graph.core import OPS, Graph, Node, Value
+from hlo2graph.graph.core import Graph, Node, Value
 from hlo2graph.graph.rewrite import apply
 from hlo2graph.graph.sizes import Var, variables
+from hlo2graph.graph.table import OPS
 
 
 def check(graph: Graph, outer: Iterable[Value | Var] = ()) -> None:

@@ -9,9 +9,10 @@ from typing import Any
 
 from hlo2graph.graph.arrays import is_finite, is_negative, with_sign
 from hlo2graph.graph.builder import ON_COMPLEX, constant
-from hlo2graph.graph.core import OPS, Value
+from hlo2graph.graph.core import Value
 from hlo2graph.graph.ops import elementwise as e
 from hlo2graph.graph.ops.elementwise import Complex, Equal, Imag, Real, Where
+from hlo2graph.graph.table import OPS
 from hlo2graph.hlo import dtypes
 
 INF = math.inf
@@ -30,14 +31,9 @@ def _bilinear(name: str, x: Value, y: Value, **attrs: Any) -> Value:
     return Complex(times(a, c) - times(b, d), times(a, d) + times(b, c))
 
 
-for _name in (
-    *("Add", "Sub", "Neg", "Where", "ReduceSum", "ReduceMean", "CumSum", "ScatterRows"),
-    *("Reshape", "Transpose", "Expand", "Concat", "Slice", "Flip", "Pad"),
-    *("DynamicSlice", "DynamicUpdateSlice", "Gather", "GatherElements"),
-):
-    ON_COMPLEX[_name] = functools.partial(_linear, _name)
-for _name in ("Mul", "MatMul", "Conv", "ConvTranspose"):
-    ON_COMPLEX[_name] = functools.partial(_bilinear, _name)
+for _name, _op in OPS.items():
+    if _op.linear or _op.bilinear:
+        ON_COMPLEX[_name] = functools.partial(_linear if _op.linear else _bilinear, _name)
 
 
 def _on_parts(name: str) -> Callable[[Callable[..., Value]], Callable[..., Value]]:

@@ -9,18 +9,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hlo2graph.graph.sizes import Expr, Sizes, label
+from hlo2graph.graph.table import OPS, Op
 from hlo2graph.hlo import Instruction, dtypes
 from hlo2graph.hlo.dtypes import DType
 
-# The closed set of ops, by name. Each is called as `OPS[node.op](*node.inputs, **node.attrs)`.
-OPS: dict[str, Callable[..., Any]] = {}
+_NO_TRAITS = Op(lambda x: x)  # of an input, a constant, or an op that is one backend's own
 
 Operand: TypeAlias = "Value | Expr | bool | int | float"
 
 
 def _operator(name: str, for_pred: str = "", *, swap: bool = False) -> Callable[..., Value]:
     def apply(self: Value, *others: Operand) -> Value:
-        op = OPS[for_pred if for_pred and self.dtype == dtypes.PRED else name]
+        op = OPS[for_pred if for_pred and self.dtype == dtypes.PRED else name].trace
         return op(*others, self) if swap else op(self, *others)
 
     return apply
@@ -63,6 +63,10 @@ class Value:
     @property
     def op(self) -> str:
         return self.node.op if self.node else "Input" if self.const is None else "Constant"
+
+    @property
+    def traits(self) -> Op:
+        return OPS.get(self.op, _NO_TRAITS)
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -116,6 +120,16 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
+
+    @property
+    def traits(self) -> Op:
+        return OPS.get(self.op, _NO_TRAITS)
+
+    @property
+    def data(self) -> list[Value]:
+        """The inputs that are neither indices nor conditions."""
+        indices = self.traits.indices
+        return [x for i, x in enumerate(self.inputs) if i not in indices]
 
     @property
     def graphs(self) -> tuple[Graph, ...]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Value, transposes
 
-_ON_IMAGES = ("Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize")
 _SAME_LAYOUT = transposes.SINKS_THROUGH | {"LayerNormalization", "RMSNormalization", "Expand"}
 _COLOURS = (1, 3, 4)
 
@@ -37,7 +36,7 @@ def nhwc_ports(graph: Graph) -> tuple[list[bool], list[bool]]:
         for a, b in pairs:
             if a.rank == b.rank > 3:
                 parents[root(a)] = root(b)
-    layers = [node for node in nodes if node.op in _ON_IMAGES]
+    layers = [node for node in nodes if node.traits.on_images]
     first = {root(x) for node in layers for x in (node.inputs[0], node.output)}
     last = set()
     for node in nodes:

@@ -9,14 +9,15 @@ from typing import Any, TypeAlias
 
 from hlo2graph.graph import sizes
 from hlo2graph.graph.builder import Rule, building, current, trace
-from hlo2graph.graph.core import OPS, Graph, Node, Value
+from hlo2graph.graph.core import Graph, Node, Value
+from hlo2graph.graph.table import OPS
 
 Step: TypeAlias = Callable[[Node, tuple[Value, ...]], Sequence[Value] | None]
 
 
 def apply(node: Node, *inputs: Value, **changes: Any) -> tuple[Value, ...]:
     """Trace the op of `node` on other inputs, or with some attributes changed."""
-    result = OPS[node.op](*inputs, **(node.attrs | changes))
+    result = OPS[node.op].trace(*inputs, **(node.attrs | changes))
     return (result,) if isinstance(result, Value) else result
 
 

@@ -104,6 +104,7 @@ class Expr:
 
 Size: TypeAlias = int | Expr
 Sizes: TypeAlias = tuple[Size, ...]
+Ints: TypeAlias = tuple[int, ...]
 
 
 def named(name: str) -> Expr:
@@ -140,6 +141,15 @@ def never_negative(size: Size) -> bool:
     )
 
 
+def less(a: Size, b: Size) -> bool | None:
+    """Whether `a < b`, or None if only a run can tell."""
+    return True if never_negative(b - a - 1) else False if never_negative(a - b) else None
+
+
+def equal(a: Size, b: Size) -> bool | None:
+    return True if a == b else False if less(a, b) or less(b, a) else None
+
+
 def maximum(a: Size, b: Size) -> Size:
     if never_negative(a - b):
         return a
@@ -169,6 +179,26 @@ def variables(tree: Any) -> Iterator[Var]:
 def label(size: Size) -> str | None:
     """A size as text, if it depends on nothing but the dimensions of the model's inputs."""
     return str(size) if all(var.name for var in variables(size)) else None
+
+
+def last_step(size: Expr) -> Var | tuple[str, Sizes]:
+    """How a backend computes a size: it is a variable, or a function folded over simpler sizes.
+
+    The function is add, sub, mul, floordiv, mod, max or min, as Python means them.
+    """
+    match size.terms:
+        case [([atom], 1)]:
+            return atom if isinstance(atom, Var) else (atom.function, (atom.left, atom.right))
+        case [(atoms, factor)]:
+            return "mul", (*[factor] * (factor != 1), *map(_of, atoms))
+    for atoms, _ in size.terms:
+        match atoms:
+            case [Call("floordiv", top, int(bottom))] if size == top % bottom:
+                return "mod", (top, bottom)
+    added = {atoms: factor for atoms, factor in size.terms if factor > 0} or dict(size.terms[:1])
+    if taken := [_normal({atoms: -factor}) for atoms, factor in size.terms if atoms not in added]:
+        return "sub", (_normal(added), *taken)
+    return "add", tuple(_normal({atoms: factor}) for atoms, factor in size.terms)
 
 
 def _of(atom: Atom) -> Expr:

@@ -9,13 +9,8 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, builder
 from hlo2graph.graph.sizes import Sizes
 
-REDUCTIONS = ("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
-# The attributes that hold one entry for each axis.
-_PER_AXIS = {"Slice": ("starts", "stops", "steps"), "Pad": ("low", "high")}
-_INDEXED = ("ArgMax", "ArgMin", "Gather")  # only the first operand has the layout
-SINKS_THROUGH = frozenset(
-    (*g.ELEMENTWISE, *REDUCTIONS, *_PER_AXIS, *_INDEXED, "Concat", "Flip", "CumSum")
-) | {"Softmax", "LogSoftmax", "DynamicUpdateSlice"}
+REDUCTIONS = g.REDUCTIONS
+SINKS_THROUGH = g.ops_where(lambda op: op.any_layout)
 
 
 def to_channels_last(rank: int) -> tuple[int, ...]:
@@ -43,8 +38,7 @@ def sunk(node: Node, may_sink: Callable[[Value], bool], *, eager: bool = True) -
     `eager`, an operand may also be one of the model's inputs, or have a transpose already; then
     `may_sink` must not choose both an order and its inverse, which would undo each other.
     """
-    count = 1 if node.op in _INDEXED else 2 if node.op == "DynamicUpdateSlice" else None
-    arrays = node.inputs[:count]
+    arrays = node.inputs if node.traits.elementwise else node.data
     indices = node.inputs[len(arrays) :]
     if (
         any(y.rank > 1 for y in indices)
@@ -53,7 +47,7 @@ def sunk(node: Node, may_sink: Callable[[Value], bool], *, eager: bool = True) -
         return None
     back = g.inverse(perm)
     changes: dict[str, Any] = {
-        name: [node.attrs[name][axis] for axis in back] for name in _PER_AXIS.get(node.op, ())
+        name: [node.attrs[name][axis] for axis in back] for name in node.traits.per_axis
     }
     if "axis" in node.attrs:
         changes["axis"] = perm[node.attrs["axis"]]
@@ -76,7 +70,7 @@ def _common_order(
     for x in arrays:
         if x.op != "Transpose" or x.inputs[0].const is not None or not may_sink(x):
             continue
-        if node.op in g.ELEMENTWISE and x.shape != node.output.shape:
+        if node.traits.elementwise and x.shape != node.output.shape:
             continue  # the result is larger, and so would the transpose be
         perm = x.attrs["perm"]
         if all(_turns_freely(y, perm) or (eager and _turns_anyway(y, perm)) for y in arrays):

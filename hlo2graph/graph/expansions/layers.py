@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Value, sizes
+from hlo2graph.graph import Ints, Value, sizes
 from hlo2graph.graph.expansions.table import expands
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, DType
-
-Ints = tuple[int, ...]
 
 
 def _biased(y: Value, bias: Sequence[Value], axis: int) -> Value:
@@ -151,15 +149,9 @@ def average_pool(x: Value, *, count_padding: bool, **layout: Any) -> Value:
 @expands("Resize")
 def resize(x: Value, *, shape: Ints, mode: str, align_corners: bool) -> Value:
     for axis, (old, new) in enumerate(zip(sizes.static(x.shape[2:]), shape, strict=True), 2):
-        pixels = np.arange(new)
-        at = (
-            pixels * (old - 1) / max(new - 1, 1)
-            if align_corners
-            else (pixels + 0.5) * old / new - 0.5
-        )
-        at = np.clip(at, 0, old - 1)
+        at = g.pixel_positions(old, new, mode == "nearest", align_corners, not align_corners)
         if mode == "nearest":
-            x = g.Gather(x, g.constant(np.floor(at + 0.5), dtypes.S64), axis=axis)
+            x = g.Gather(x, g.constant(at, dtypes.S64), axis=axis)
             continue
         a, b = (g.Gather(x, g.constant(f(at), dtypes.S64), axis=axis) for f in (np.floor, np.ceil))
         share = g.along(g.constant(at % 1, x.dtype), axis, x.rank)

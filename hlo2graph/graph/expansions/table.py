@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from hlo2graph.graph.table import Function
 
 EXPANSIONS: dict[str, Callable[..., Any]] = {}
 

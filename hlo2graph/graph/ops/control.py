@@ -10,17 +10,18 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
 from hlo2graph.graph import sizes
-from hlo2graph.graph.builder import emit_many, op, trace
+from hlo2graph.graph.builder import emit_many, trace
 from hlo2graph.graph.core import Graph, Value
 from hlo2graph.graph.ops.elementwise import Complex, Imag, Real
 from hlo2graph.graph.ops.shapes import Expand, Reshape
 from hlo2graph.graph.sizes import Size, Sizes, Var
+from hlo2graph.graph.table import op
 from hlo2graph.hlo import dtypes
 
 Values: TypeAlias = Sequence[Value]
 
 
-@op
+@op(structural=True, pure=False)
 def While(
     *initial: Value, graphs: tuple[Graph, ...], shapes: tuple[Sizes, ...], defines: tuple[Var, ...]
 ) -> tuple[Value, ...]:
@@ -29,7 +30,7 @@ def While(
     return emit_many("While", initial, types, graphs=graphs, shapes=shapes, defines=defines)
 
 
-@op
+@op(structural=True, pure=False)
 def For(*initial: Value, graphs: tuple[Graph, ...], trips: Size) -> tuple[Value, ...]:
     """Run the one graph, `(i, *carried) -> (*carried, *yielded)`, for the s64 i in range(trips).
 
@@ -40,7 +41,7 @@ def For(*initial: Value, graphs: tuple[Graph, ...], trips: Size) -> tuple[Value,
     return emit_many("For", initial, types, graphs=graphs, trips=trips)
 
 
-@op
+@op(structural=True, pure=False)
 def If(
     condition: Value,
     *,

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
+from typing import Any, Literal
+
+import numpy as np
 
 from hlo2graph.graph import sizes
-from hlo2graph.graph.builder import constant, emit, emit_many, op
+from hlo2graph.graph.builder import constant, emit, emit_many
 from hlo2graph.graph.core import Value
-from hlo2graph.graph.ops.elementwise import broadcast_shapes
-from hlo2graph.graph.ops.shapes import Expand
-from hlo2graph.graph.sizes import Size, Sizes
-from hlo2graph.hlo.dtypes import F32, DType
-
-Ints: TypeAlias = tuple[int, ...]
+from hlo2graph.graph.ops.shapes import Expand, broadcast_shapes
+from hlo2graph.graph.sizes import Ints, Size, Sizes
+from hlo2graph.graph.table import op
+from hlo2graph.hlo.dtypes import F32, F64, DType
 
 
 def window_count(padded: Size, kernel: Size, stride: Size, dilation: Size) -> Size:
@@ -29,7 +29,7 @@ def _slid(
     return tuple(map(window_count, padded, kernel, strides, dilations))
 
 
-@op
+@op(modular=True, bilinear=True, numpy=np.matmul)
 def MatMul(a: Value, b: Value) -> Value:
     """Of matrices, or of stacks of them that broadcast. Narrow floats add up in float32."""
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
@@ -41,14 +41,14 @@ def MatMul(a: Value, b: Value) -> Value:
     return emit("MatMul", [a, b], a.dtype, shape)
 
 
-@op
+@op()
 def Gemm(a: Value, b: Value, bias: Value, *, transpose_b: bool) -> Value:
     """`a @ b + bias`, of two float matrices and a vector. Only ONNX takes a column too."""
     shape = (a.shape[0], b.shape[0 if transpose_b else 1])
     return emit("Gemm", [a, b, bias], a.dtype, shape, transpose_b=transpose_b)
 
 
-@op
+@op(on_images=True, bilinear=True)
 def Conv(
     x: Value,
     kernel: Value,
@@ -69,7 +69,7 @@ def Conv(
     return emit("Conv", [x, kernel, *bias], x.dtype, shape, **attrs)
 
 
-@op
+@op(on_images=True, bilinear=True)
 def ConvTranspose(
     x: Value,
     kernel: Value,
@@ -91,7 +91,7 @@ def ConvTranspose(
     return emit("ConvTranspose", [x, kernel, *bias], x.dtype, shape, **attrs)
 
 
-@op
+@op(on_images=True, exact=True)
 def MaxPool(
     x: Value, *, kernel: Ints, strides: Ints, dilations: Ints, low: Ints, high: Ints
 ) -> Value:
@@ -101,7 +101,20 @@ def MaxPool(
     return emit("MaxPool", [x], x.dtype, shape, **attrs)
 
 
-@op
+def _average_pool(
+    x: np.ndarray, *, kernel: Ints, strides: Ints, low: Ints, high: Ints, count_padding: bool
+) -> Any:
+    def sums(image: np.ndarray) -> Any:
+        image = np.pad(image, np.transpose([(0, 0, *low), (0, 0, *high)]))
+        for axis, (size, stride) in enumerate(zip(kernel, strides, strict=True), 2):
+            windows = np.lib.stride_tricks.sliding_window_view(image, size, axis)
+            image = windows[(slice(None),) * axis + (slice(None, None, stride),)].sum(-1)
+        return image
+
+    return sums(x) / (np.prod(kernel) if count_padding else sums(np.ones_like(x)))
+
+
+@op(on_images=True, numpy=_average_pool)
 def AveragePool(
     x: Value, *, kernel: Ints, strides: Ints, low: Ints, high: Ints, count_padding: bool
 ) -> Value:
@@ -111,7 +124,7 @@ def AveragePool(
     return emit("AveragePool", [x], x.dtype, shape, **attrs, count_padding=count_padding)
 
 
-@op
+@op(on_images=True)
 def Resize(
     x: Value, *, shape: Ints, mode: Literal["nearest", "linear"], align_corners: bool
 ) -> Value:
@@ -124,29 +137,39 @@ def Resize(
     return emit("Resize", [x], x.dtype, (*x.shape[:2], *shape), **attrs)
 
 
-@op
+def pixel_positions(
+    old: int, new: int, nearest: bool, align_corners: bool, half_pixel: bool, dtype: DType = F64
+) -> np.ndarray:
+    """Where each of `new` pixels lies among `old`, computed in `dtype` as TensorFlow does it."""
+    ends, shift = int(align_corners and new > 1), 0.5 * half_pixel
+    at = (np.arange(new, dtype=dtype) + shift) * (dtype.type(old - ends) / dtype.type(new - ends))
+    at = np.floor(at.astype(F64) + 0.5 * align_corners) if nearest else at - shift
+    return np.clip(at, 0, old - 1)
+
+
+@op(any_layout=True)
 def Softmax(x: Value, *, axis: int) -> Value:
     return emit("Softmax", [x], x.dtype, x.shape, axis=axis)
 
 
-@op
+@op(any_layout=True)
 def LogSoftmax(x: Value, *, axis: int) -> Value:
     return emit("LogSoftmax", [x], x.dtype, x.shape, axis=axis)
 
 
-@op
+@op()
 def LayerNormalization(x: Value, scale: Value, *bias: Value, axis: int, epsilon: float) -> Value:
     """Over the axes from `axis` on. `scale` and `bias` have the shape of those axes."""
     inputs = [x, scale, *bias]
     return emit("LayerNormalization", inputs, x.dtype, x.shape, axis=axis, epsilon=epsilon)
 
 
-@op
+@op()
 def RMSNormalization(x: Value, scale: Value, *, axis: int, epsilon: float) -> Value:
     return emit("RMSNormalization", [x, scale], x.dtype, x.shape, axis=axis, epsilon=epsilon)
 
 
-@op
+@op()
 def BatchNormalization(
     x: Value, scale: Value, bias: Value, mean: Value, variance: Value, *, epsilon: float
 ) -> Value:
@@ -155,7 +178,7 @@ def BatchNormalization(
     return emit("BatchNormalization", inputs, x.dtype, x.shape, epsilon=epsilon)
 
 
-@op
+@op()
 def Attention(query: Value, key: Value, value: Value, *mask: Value, scale: float) -> Value:
     """`Softmax(query @ key.T * scale + mask) @ value`, each [batch, head, position, feature].
 
@@ -166,7 +189,7 @@ def Attention(query: Value, key: Value, value: Value, *mask: Value, scale: float
     return emit("Attention", [query, key, value, *mask], query.dtype, shape, scale=scale)
 
 
-@op
+@op()
 def LSTM(xs: Value, w: Value, r: Value, bias: Value, h: Value, c: Value) -> tuple[Value, ...]:
     """ONNX's forward LSTM over [time, batch, feature], in its shapes and its gate order, iofc."""
     steps = (xs.shape[0], *h.shape)
@@ -174,7 +197,7 @@ def LSTM(xs: Value, w: Value, r: Value, bias: Value, h: Value, c: Value) -> tupl
     return emit_many("LSTM", [xs, w, r, bias, h, c], types)
 
 
-@op
+@op()
 def Quantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
     """`Round(x / scale) + zero` of float32, saturated to the type of `zero`: s8 or u8.
 
@@ -183,18 +206,18 @@ def Quantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
     return emit("Quantize", [x, scale, zero], zero.dtype, x.shape, axis=axis)
 
 
-@op
+@op()
 def Dequantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
     """`(x - zero) * scale` in float32, from s8 or u8."""
     return emit("Dequantize", [x, scale, zero], F32, x.shape, axis=axis)
 
 
-@op
+@op(pure=False)
 def RandomUniform(*, shape: Sizes, dtype: DType) -> Value:
     """In [0, 1), as f32 or f64, and new at each run."""
     return emit("RandomUniform", [], dtype, shape, shape=shape, dtype=dtype)
 
 
-@op
+@op(pure=False)
 def RandomNormal(*, shape: Sizes, dtype: DType) -> Value:
     return emit("RandomNormal", [], dtype, shape, shape=shape, dtype=dtype)

@@ -63,13 +63,6 @@ def _taps(op: Instruction, size: int, resized: int) -> tuple[list[Value], np.nda
     config = op.attributes["backend_config"]
     if not (found := isinstance(config, bytes) and re.fullmatch(rb'"?([01])([01])"?', config)):
         raise ValueError("its backend_config must give align_corners and half_pixel_centers")
-    align_corners, half_pixel = int(found[1]), int(found[2])
-    ends = int(align_corners and resized > 1)
-    scale = np.float32(size - ends) / np.float32(resized - ends)
-    places = (np.arange(resized, dtype=F32) + 0.5 * half_pixel) * scale
-    if op.attributes["target"].startswith("ResizeNearest"):
-        places = np.floor(places.astype(F64) + 0.5 * align_corners)
-    else:
-        places = places - 0.5 * half_pixel
-    neighbours = [np.clip(rounding(places), 0, size - 1) for rounding in (np.floor, np.ceil)]
-    return [g.constant(pixels, S64) for pixels in neighbours], places - np.floor(places)
+    nearest = op.attributes["target"].startswith("ResizeNearest")
+    at = g.pixel_positions(size, resized, nearest, found[1] == b"1", found[2] == b"1", F32)
+    return [g.constant(rounded(at), S64) for rounded in (np.floor, np.ceil)], at % 1

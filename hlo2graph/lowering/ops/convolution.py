@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Size, Value, sizes
+from hlo2graph.graph import Ints, Size, Value, sizes
 from hlo2graph.hlo import Instruction, WindowDim
 from hlo2graph.lowering.ops.dot import product_type
 from hlo2graph.lowering.ops.elementwise import converted
 from hlo2graph.lowering.registry import lowers, result_shape, result_sizes
-
-Ints = tuple[int, ...]
 
 
 @lowers("convolution", "dynamic-convolution")

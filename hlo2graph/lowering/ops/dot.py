@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Value
+from hlo2graph.graph import Ints, Value
 from hlo2graph.hlo import Instruction, dtypes
 from hlo2graph.hlo.dtypes import F32, PRED, S32, DType
 from hlo2graph.lowering.ops.elementwise import converted
 from hlo2graph.lowering.registry import lowers, result_shape
-
-Ints = tuple[int, ...]
 
 
 def product_type(result: DType, *operands: Value) -> DType:

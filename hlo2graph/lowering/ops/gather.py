@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Size, Value, sizes
+from hlo2graph.graph import Ints, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import S32, S64, U64
 from hlo2graph.lowering.ops import bounded
 from hlo2graph.lowering.registry import lowers
-
-Ints = tuple[int, ...]
 
 
 def as_index(x: Value) -> Value:

@@ -7,15 +7,13 @@ from collections.abc import Sequence
 
 from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
-from hlo2graph.graph import Value, sizes
+from hlo2graph.graph import Ints, Value, sizes
 from hlo2graph.graph.combiners import scatter_sorted
 from hlo2graph.hlo import Instruction
 from hlo2graph.lowering import vectorize
 from hlo2graph.lowering.ops.gather import as_index, batch_positions, components, linear_index
 from hlo2graph.lowering.ops.reduce import split_operands
 from hlo2graph.lowering.registry import Function, Tree, lowers
-
-Ints = tuple[int, ...]
 
 
 @lowers("scatter")

@@ -7,15 +7,13 @@ from typing import Any
 
 from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
-from hlo2graph.graph import Size, Value, sizes
+from hlo2graph.graph import Ints, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.hlo import Elided, Instruction, Shape, Symbol, dtypes
 from hlo2graph.lowering.ops import bounded
 from hlo2graph.lowering.ops.bits import reinterpreted
 from hlo2graph.lowering.ops.gather import window_at
 from hlo2graph.lowering.registry import Tree, lowers, result_shape, result_sizes
-
-Ints = tuple[int, ...]
 
 
 @lowers("constant")

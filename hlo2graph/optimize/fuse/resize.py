@@ -113,7 +113,5 @@ def _run(y: Value, arrays: dict[Value, np.ndarray]) -> np.ndarray | None:
 
 def _weights(old: int, new: int, mode: str, corners: bool) -> np.ndarray:
     """The matrix that resizes one axis."""
-    pixels = np.arange(new)
-    at = pixels * (old - 1) / max(new - 1, 1) if corners else (pixels + 0.5) * old / new - 0.5
-    at = np.clip(pixels * old // new if mode == "nearest" else at, 0, old - 1)
+    at = g.pixel_positions(old, new, mode == "nearest", corners, not corners)
     return np.maximum(1 - np.abs(at[:, None] - np.arange(old)), 0).astype(F32)

@@ -37,7 +37,7 @@ def hoist_invariants(graph: Graph) -> Graph:
 
 def _is_movable(node: Node) -> bool:
     """It must not be random, nor depend on a size that only the loop knows."""
-    if node.graphs or node.op in ("Bind", "RandomUniform", "RandomNormal"):
+    if not node.traits.pure:
         return False
     shapes = tuple(x.shape for x in (*node.inputs, *node.outputs))
     return all(var.name for var in sizes.variables((*node.attrs.values(), shapes)))

@@ -7,7 +7,7 @@ import math
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S32, DType
+from hlo2graph.hlo.dtypes import F32, PRED, S32
 from hlo2graph.optimize.driver import Rules, is_private, may_fuse, may_round
 from hlo2graph.optimize.matching import either, is_close, multiples, number
 
@@ -90,19 +90,7 @@ def plain_choice(node: Node) -> Value | None:
     return g.Where(condition.inputs[0], no, yes) if condition.op == "Not" else None
 
 
-@rules.on("Cast")
-def cast_of_exact_cast(node: Node) -> Value | None:
-    (x,) = node.inputs
-    if x.op == "Cast" and _holds(x.dtype, x.inputs[0].dtype):
-        return g.cast(x.inputs[0], node.output.dtype)
-    return None
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    if dtypes.is_integer(wide) and not dtypes.is_float(narrow):
-        (low, high), (least, most) = dtypes.limits(wide), dtypes.limits(narrow)
-        return bool(low <= least and most <= high)
-    return wide in (F32, F64) and narrow in (PRED, F16, BF16, F32)
+rules.on("Cast")(g.merged_casts)
 
 
 @rules.on("Div", "Mul")

@@ -8,11 +8,12 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
-from hlo2graph.graph.evaluate import FOLDABLE, evaluate
+from hlo2graph.graph.evaluate import evaluate
 from hlo2graph.optimize.driver import Rules, context, is_kept
 
 rules = Rules()
 
+_FOLDABLE = g.ops_where(lambda op: op.numpy and not op.structural)
 _NODE_BYTES = 256  # about what a node takes in a file, with its names and its source line
 _LARGEST_TEMPORARY = 1 << 18  # elements
 _ALL_TEMPORARIES = 1 << 26  # bytes
@@ -28,7 +29,7 @@ def known(x: Value) -> np.ndarray | None:
             continue
         if top.node is None:
             state.arrays[top] = None if is_kept(top) else top.const
-        elif top.op not in FOLDABLE or not _is_affordable(top):
+        elif top.op not in _FOLDABLE or not _is_affordable(top):
             state.arrays[top] = None
         elif pending := [y for y in top.inputs if y not in state.arrays]:
             stack += [top, *pending]
@@ -79,7 +80,7 @@ def all_equal(a: np.ndarray, b: np.ndarray) -> bool:
     return all(np.array_equal(a[i : i + step], b[i : i + step]) for i in range(0, len(a), step))
 
 
-@rules.on(*sorted(FOLDABLE - {"Expand"}))
+@rules.on(*sorted(_FOLDABLE - {"Expand"}))
 def fold(node: Node) -> Value | None:
     """An op on constants -> its value, if that takes no more room than what it sets free.
 

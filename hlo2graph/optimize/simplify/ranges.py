@@ -14,8 +14,6 @@ from hlo2graph.optimize.simplify.constants import known
 
 rules = Rules()
 
-_SAME_ELEMENTS = ("Cast", "Reshape", "Transpose", "Expand", "Slice", "Flip", "Gather")
-
 
 def bounds(x: Value, depth: int = 12) -> tuple[Size, Size]:
     """A lowest and a highest value that no element of an integer array passes."""
@@ -33,9 +31,9 @@ def _derived(x: Value, depth: int) -> tuple[Size, Size] | None:
         return (values.min(), values.max()) if x.const is not None else None
     if x.op == "Range":
         return 0, x.shape[0] - 1
-    if x.op in ("ArgMax", "ArgMin", "TopK"):
+    if x.traits.locates:
         return 0, x.inputs[0].shape[x.attrs["axis"]] - 1
-    if x.op in _SAME_ELEMENTS:
+    if x.op == "Cast" or (x.node and x.traits.moves and len(x.node.data) == 1):
         return bounds(x.inputs[0], depth) if dtypes.is_integer(x.inputs[0].dtype) else None
     if x.op not in ("Add", "Sub", "Mul", "Max", "Min", "Where"):
         return None
@@ -97,8 +95,7 @@ def settled_comparison(node: Node) -> Value | None:
 def cast_that_lost_nothing(node: Node) -> Value | None:
     (x,) = node.inputs
     if x.op == "Cast" and all(dtypes.is_integer(y.dtype) for y in (x, x.inputs[0])):
-        source = x.inputs[0]
-        return g.cast(source, node.output.dtype) if _cannot_wrap(bounds(source), x.dtype) else None
+        return g.merged_casts(node, fits=_cannot_wrap(bounds(x.inputs[0]), x.dtype))
     return None
 
 

@@ -8,7 +8,6 @@ import operator
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, transposes
 from hlo2graph.graph.sizes import Size, Sizes
-from hlo2graph.graph.transposes import REDUCTIONS
 from hlo2graph.optimize.driver import Rules, is_kept, is_private
 from hlo2graph.optimize.matching import padded, stripped
 
@@ -131,7 +130,7 @@ def one_row(node: Node) -> Value | None:
     return g.unsqueeze(g.Gather(x, starts[0], axis=axis), axis)
 
 
-@merging.on(*REDUCTIONS)
+@merging.on(*sorted(g.REDUCTIONS))
 def keep_dimensions(node: Node) -> Value | None:
     """Patterns see one spelling: a reduction keeps its axes, and names none of size 1."""
     (x,) = node.inputs
@@ -149,7 +148,7 @@ def through_elementwise(node: Node) -> Value | None:
         if x.op != "Reshape" or x.shape != shape:
             continue
         source = x.inputs[0]
-        if source.op in REDUCTIONS or is_private(x, node.inputs.count(x)):
+        if source.traits.reduces or is_private(x, node.inputs.count(x)):
             inputs = [z for y in node.inputs if (z := _across(y, shape, source.shape)) is not None]
             if len(inputs) == len(node.inputs):
                 return g.Reshape(g.apply(node, *inputs)[0], shape=shape)

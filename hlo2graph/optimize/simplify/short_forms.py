@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
-from hlo2graph.graph.transposes import REDUCTIONS
 from hlo2graph.optimize.driver import Rules, is_kept, is_private
 from hlo2graph.optimize.matching import padded, stripped
 
@@ -14,7 +13,7 @@ rules = Rules()
 @rules.on("Reshape")
 def drop_reduced_axes(node: Node) -> Value | None:
     (y,) = node.inputs
-    if y.op in REDUCTIONS and y.attrs["keepdims"] and is_private(y):
+    if y.traits.reduces and y.attrs["keepdims"] and is_private(y):
         (x,), axes = y.inputs, y.attrs["axes"]
         if node.output.shape == tuple(n for axis, n in enumerate(x.shape) if axis not in axes):
             return g.OPS[y.op](x, axes=axes, keepdims=False)

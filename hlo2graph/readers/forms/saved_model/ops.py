@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.graph import pixel_positions
 from hlo2graph.hlo import dtypes
 from hlo2graph.readers.forms.saved_model.call import call_module
 from hlo2graph.readers.forms.saved_model.signature import Node
@@ -286,13 +287,12 @@ def strided_slice(w: Writer, node: Node, x: Tensor, *bounds: Tensor) -> Tensor:
 @converts("ResizeBilinear")
 def resize_bilinear(w: Writer, node: Node, x: Tensor, size: Tensor) -> Tensor:
     _only(node, align_corners=False)
-    x, shift = w.cast(x, dtypes.F32), 0.5 * node.attributes["half_pixel_centers"]
+    x, half_pixel = w.cast(x, dtypes.F32), node.attributes["half_pixel_centers"]
     for axis, new in reversed(list(enumerate(size.ints(), 1))):
         if not isinstance(old := x.dims[axis], int) or new > 2**16:
             raise ConversionError("the size of its image is dynamic, or too large")
-        at = (np.arange(new, dtype=np.float32) + shift) * np.float32(old / new) - shift
-        ends = (np.clip(edge, 0, old - 1) for edge in (np.floor(at), np.ceil(at)))
-        low, high = (w.take(x, w.constant(edge, dtypes.S32), axis) for edge in ends)
+        at = pixel_positions(old, new, False, False, half_pixel, dtypes.F32)
+        low, high = (w.take(x, w.constant(f(at), dtypes.S32), axis) for f in (np.floor, np.ceil))
         share = w.constant((at - np.floor(at)).reshape(-1, *[1] * (3 - axis)), dtypes.F32)
         x = w.map("add", low, w.map("multiply", w.map("subtract", high, low), share))
     return x
