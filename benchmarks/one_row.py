@@ -1,6 +1,6 @@
 """Times three spellings of a row times a weight in onnxruntime: `python -m benchmarks.one_row`.
 
-`hlo2graph/optimize/one_row.py` chooses among them by the weight's shape.
+`hlo2graph/backends/onnx/runtimes/onnxruntime/one_row.py` chooses among them by the weight's shape.
 """
 
 from __future__ import annotations

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hlo2graph import files, pipeline, readers, targets
-from hlo2graph.backends import Options, Precision
+from hlo2graph import files, outputs, pipeline, readers
+from hlo2graph.backends import formats
+from hlo2graph.backends.formats import Format
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.hlo import Module
+from hlo2graph.options import Options, Precision, flag
 
 
 def convert(
@@ -57,9 +59,9 @@ def convert(
     Raises:
         ConversionError: The input is bad or cannot be converted. Nothing was written.
     """
+    options = Options.among(locals())
     path = None if output is None else Path(output)
-    options = Options(opset, precision, strict, optimize, channels_first, embed)
-    to = plan(path, to, options, [source, weights])
+    chosen = plan(path, to, options, [source, weights])
     with pipeline.within_limits():
         program = readers.load(
             source,
@@ -72,29 +74,34 @@ def convert(
             args=args,
         )
     if path is None:
-        return _export(program, None, to, options, verify)
+        return _export(program, None, chosen, options, verify)
     with files.replacing(path) as scratch:
-        return _export(program, scratch, to, options, verify)
+        return _export(program, scratch, chosen, options, verify)
 
 
-def plan(output: Path | None, to: str | None, options: Options, sources: Sequence[object]) -> str:
-    """The target, once all that can be checked before any work is found right."""
-    to = targets.choose(to, output)
-    if options.opset is not None and to != "onnx":
-        raise ConversionError(f"--to {to} has no opset", fix="leave out --opset")
-    if options.embed and to != "saved-model":
-        raise ConversionError(f"--to {to} cannot embed the program", fix="use --to saved-model")
+def plan(
+    output: Path | None, to: str | None, options: Options, sources: Sequence[object]
+) -> Format:
+    """The format, once all that can be checked before any work is found right."""
+    chosen = formats.choose(to, output)
+    for option in options.changed():
+        takers = [name for name, each in formats.FORMATS.items() if option.name in each.options]
+        if takers and chosen.name not in takers:
+            raise ConversionError(
+                f"--to {chosen.name} has no {option.name.replace('_', ' ')} option",
+                fix=f"leave out {flag(option)}, or use --to {takers[0]}",
+            )
     if options.embed and options != Options(embed=True):
         raise ConversionError(
             "--embed keeps the program unchanged", fix="leave out the options that would change it"
         )
     if output is not None:
-        targets.check_output(output, to, sources)
-    return to
+        outputs.check_output(output, chosen, sources)
+    return chosen
 
 
-def _export(module: Module, output: Path | None, to: str, options: Options, verify: bool) -> Any:
-    model = pipeline.export(module, output, to, options)
+def _export(module: Module, output: Path | None, to: Format, options: Options, verify: bool) -> Any:
+    model = pipeline.export(module, output, to, options).written.model
     if verify:
         from hlo2graph.parity import verification
 

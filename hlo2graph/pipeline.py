@@ -1,74 +1,75 @@
-"""The way from a module to a target: lower, optimize, then the backend."""
+"""The way from a module to a target: transform, lower, optimize, then the backend."""
 
 from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from hlo2graph import lowering, optimize
-from hlo2graph.backends import Options, Summary
-from hlo2graph.errors import ConversionError, missing_extra
+from hlo2graph import lowering, optimize, transforms
+from hlo2graph.backends.formats import Format
+from hlo2graph.backends.target import Target, Written
+from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, images
 from hlo2graph.hlo import Module
-from hlo2graph.optimize import one_row
-from hlo2graph.targets import TARGETS
+from hlo2graph.options import Options
 
 
-def build(module: Module, options: Options, to: str = "onnx") -> Graph:
-    graph = lowering.lower(module)
+@dataclass(frozen=True)
+class Result:
+    """What a conversion made. Inputs and outputs are (name, type), as the model has them."""
+
+    written: Written
+    inputs: list[tuple[str, str]]
+    outputs: list[tuple[str, str]]
+    details: Sequence[str] = ()
+
+
+def lower(module: Module) -> Graph:
+    return lowering.lower(transforms.apply(module))
+
+
+def passes(target: Target) -> list[optimize.Pass]:
+    return [*optimize.PASSES, *target.tuning]
+
+
+def build(
+    module: Module, to: Format, options: Options, pass_count: int | None = None
+) -> tuple[Graph, Target]:
+    """The graph that the backend gets. With `pass_count`, the optimizer stops after that many."""
+    graph = lower(module)
     if options.channels_first:
         graph = images.channels_first(graph)
-    if not options.optimize:
-        return graph
-    settings = optimize.Settings(
-        strict=options.strict,
-        keep_weights=TARGETS[to].trainable,
-        round_halves=options.precision == "source",
-        has=lambda op: op not in _lacking(options, to),
-    )
-    tuning = [optimize.Pass("one-row products", one_row.unpack, ("While", "For"))] * (to == "onnx")
-    return optimize.optimize(graph, settings, [*optimize.PASSES, *tuning])
-
-
-def _lacking(options: Options, to: str) -> set[str]:
-    """The fused ops that the target would only take apart again."""
-    if to == "onnx":
-        return set() if (options.opset or 0) >= 23 else {"Attention"}
-    return {"LSTM"} if to == "torch" else {"LSTM", "Attention"}
+    target: Target = to.backend().target(graph, options)
+    if options.optimize:
+        settings = optimize.Settings(
+            strict=options.strict,
+            keep_weights=target.keeps_weights,
+            round_halves=options.precision == "source",
+            has=target.has,
+        )
+        graph = optimize.optimize(graph, settings, passes(target)[:pass_count])
+    return graph, target
 
 
 def export(
-    module: Module, output: Path | None, to: str, options: Options, summary: Summary | None = None
-) -> Any:
-    """Write the model at `output`, or with None return it."""
-    backend = _backend(to)
-    summary = summary or Summary()
-    summary.format, summary.nodes = to, 1
+    module: Module, output: Path | None, to: Format, options: Options, pass_count: int | None = None
+) -> Result:
+    """Write the model at `output`, or with None keep it in the result."""
+    with within_limits():  # a large import makes as many objects as a large graph
+        backend = to.backend(options.embed)
     if options.embed:
-        summary.inputs = [(x.name, str(x.shape)) for x in module.inputs]
-        summary.outputs = [(y.name, str(y.shape)) for y in module.outputs]
-        return backend.embed(module, output)
+        inputs = [(x.name, str(x.shape)) for x in module.inputs]
+        outputs = [(y.name, str(y.shape)) for y in module.outputs]
+        return Result(backend.write(module, output), inputs, outputs)
     with within_limits(), _reporting_faults():
-        graph = build(module, options, to)
-        if to == "onnx":
-            return backend.export(graph, output, options, summary)
-        summary.describe(graph, sum(1 for _ in graph.walk()))
-        return backend.export(graph, output, to, options)
-
-
-def _backend(to: str) -> Any:
-    name = TARGETS[to].backend
-    try:
-        with within_limits():  # a large import makes as many objects as a large graph
-            return importlib.import_module(f"hlo2graph.backends.{name}")
-    except ImportError as error:
-        if name != "tensorflow":
-            raise
-        raise missing_extra(name, f"--to {to}") from error
+        graph, target = build(module, to, options, pass_count)
+        graph = target.legal(graph)
+        inputs = [(x.name, x.type_name) for x in graph.inputs]
+        outputs = [(n, y.type_name) for n, y in zip(graph.output_names, graph.outputs, strict=True)]
+        return Result(target.write(graph, output), inputs, outputs, target.details)
 
 
 @contextlib.contextmanager

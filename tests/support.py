@@ -6,7 +6,9 @@ import numpy as np
 
 import hlo2graph
 from hlo2graph import hlo, readers
+from hlo2graph.backends.formats import FORMATS
 from hlo2graph.hlo import dtypes
+from hlo2graph.options import Options
 from hlo2graph.parity import arrays, oracle, runners
 from hlo2graph.parity.inputs import seeding
 
@@ -76,6 +78,12 @@ def assert_same(outputs, expected, *, rtol=None, atol=None):
             atol=default if atol is None else atol,
             err_msg=f"output {index}",
         )
+
+
+def export_graph(graph, to, output=None, **options):
+    """What a backend makes of a graph that a test has built."""
+    target = FORMATS[to].backend().target(graph, Options(**options))
+    return target.write(target.legal(graph), output).model
 
 
 def op_counts(model):

@@ -12,7 +12,8 @@ import numpy as np
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, Symbol, dtypes
 from hlo2graph.hlo.dtypes import DType
-from hlo2graph.parity.arrays import Arrays, to_pairs
+
+Arrays = list[np.ndarray]
 
 
 class RunFailed(ConversionError):
@@ -60,6 +61,10 @@ class Runner:
                 timer.start()
             stack.enter_context(failing_as(RunFailed, f"the model fails in {self.runtime}"))
             return [np.asarray(y) for y in self.function(arrays)]
+
+
+def to_pairs(array: np.ndarray) -> np.ndarray:
+    return np.stack([array.real, array.imag], -1)
 
 
 def declared(dtype: DType, dims: Sequence[int | str | None]) -> Shape:

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from hlo2graph import files
-from hlo2graph.backends import Summary
+from hlo2graph.backends.formats import FORMATS
 from hlo2graph.cli import console, options, verify
 from hlo2graph.cli.console import Styled
-from hlo2graph.targets import TARGETS
+from hlo2graph.options import Options
 
 _EXAMPLES = """\
 examples:
@@ -33,13 +33,8 @@ def add_parser(commands: Any) -> None:
     parser.add_argument(
         "-o", "--output", type=Path, required=True, help="the file or folder to write"
     )
-    parser.add_argument("--to", choices=TARGETS, help="the target, if the suffix does not tell it")
+    parser.add_argument("--to", choices=FORMATS, help="the target, if the suffix does not tell it")
     parser.add_argument("--verify", action="store_true", help="then compare the result with XLA")
-    parser.add_argument(
-        "--embed",
-        action="store_true",
-        help="with --to saved-model: keep the program whole, in one XlaCallModule",
-    )
     options.add_conversion_options(parser)
     parser.set_defaults(run=run)
 
@@ -47,19 +42,20 @@ def add_parser(commands: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from hlo2graph import api, pipeline
 
-    conversion = options.conversion_options(args)
+    conversion = Options.among(vars(args))
     to = api.plan(args.output, args.to, conversion, [args.source, args.weights])
     module = options.load_source(args)
-    with console.progress(f"converting to {to}"), files.replacing(args.output) as scratch:
-        pipeline.export(module, scratch, to, conversion, written := Summary())
+    with console.progress(f"converting to {to.name}"), files.replacing(args.output) as scratch:
+        result = pipeline.export(module, scratch, to, conversion)
         size = sum(path.stat().st_size for path in scratch.parent.rglob("*") if path.is_file())
     console.say(
         Styled("wrote ", "green"),
-        f"{args.output} ({written.format}): {console.plural(written.nodes, 'node')}, ",
+        f"{args.output} ({', '.join([to.name, *result.details])}): ",
+        f"{console.plural(result.written.nodes, 'node')}, ",
         console.size(size),
     )
-    _list("input", written.inputs)
-    _list("output", written.outputs)
+    _list("input", result.inputs)
+    _list("output", result.outputs)
     return verify.check(module, args.output, conversion) if args.verify else 0
 
 

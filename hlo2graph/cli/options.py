@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import dataclasses
+import functools
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any
 
-from hlo2graph.backends import OPSETS, Options, Precision
 from hlo2graph.cli import console
+from hlo2graph.options import Options, flag
 
 if TYPE_CHECKING:
     from hlo2graph.hlo import Module
@@ -59,33 +61,12 @@ def load_source(args: argparse.Namespace) -> Module:
 
 
 def add_conversion_options(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("converting")
-    group.add_argument(
-        "--opset", type=int, metavar="N", help=f"the ONNX opset, {OPSETS[0]} to {OPSETS[-1]}"
-    )
-    group.add_argument(
-        "--precision",
-        choices=get_args(Precision),
-        default="source",
-        help="f16 and bf16: round each step as the source does (the default), compute in "
-        "float32 (fastest on a CPU), or keep the types (for GPU runtimes)",
-    )
-    group.add_argument(
-        "--strict", action="store_true", help="match XLA on NaN and -0 even where that is slower"
-    )
-    group.add_argument(
-        "--no-optimize", dest="optimize", action="store_false", help="write the literal graph"
-    )
-    group.add_argument(
-        "--channels-first", action="store_true", help="make NHWC image inputs and outputs NCHW"
-    )
-
-
-def conversion_options(args: argparse.Namespace) -> Options:
-    embed = getattr(args, "embed", False)
-    return Options(
-        args.opset, args.precision, args.strict, args.optimize, args.channels_first, embed
-    )
+    group = functools.cache(parser.add_argument_group)
+    for option in dataclasses.fields(Options):
+        parsing: dict[str, Any] = dict(option.metadata, dest=option.name, default=option.default)
+        if isinstance(option.default, bool):
+            parsing["action"] = "store_false" if option.default else "store_true"
+        group(parsing.pop("group")).add_argument(flag(option), **parsing)
 
 
 def _names(text: str) -> list[str]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from hlo2graph.cli import console, options
 from hlo2graph.cli.console import Styled
+from hlo2graph.options import Options
 
 if TYPE_CHECKING:
-    from hlo2graph.backends import Options
     from hlo2graph.hlo import Module
     from hlo2graph.parity import Report
     from hlo2graph.parity.comparison import Comparison
@@ -109,8 +109,8 @@ def run(args: argparse.Namespace) -> int:
     from hlo2graph.parity import bisection, runners, verification
     from hlo2graph.parity.judge import Judge
 
-    allowed, conversion = tolerances(args), options.conversion_options(args)
-    target = runners.identify(args.model)
+    allowed, conversion = tolerances(args), Options.among(vars(args))
+    to = runners.identify(args.model)
     if args.bisect:
         bisection.reproducer.check_folder(args.reproducer)
     judge = Judge(options.load_source(args), allowed)
@@ -123,7 +123,7 @@ def run(args: argparse.Namespace) -> int:
         show(report)
     if args.bisect and failing:
         with console.progress("bisecting"):
-            bench = bisection.Bench(target, conversion, allowed, args.timeout)
+            bench = bisection.Bench(to, conversion, allowed, args.timeout)
             finding, written = bisection.bisect(judge.module, failing, bench, args.reproducer)
         data["bisect"] = finding.to_dict() | {"reproducer": written and written.to_dict()}
         if not args.json:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from hlo2graph import lowering, pipeline
+from hlo2graph import lowering, pipeline, transforms
 from hlo2graph.errors import ConversionError
 from hlo2graph.explain.costs import Cost, Estimate, size_in_bytes
 from hlo2graph.hlo import Elided, Instruction, Module, Shape, Type, dtypes, format_type, leaves
@@ -119,7 +119,7 @@ def _cost(cost: Cost) -> dict[str, Any]:
 def _obstacles(module: Module) -> list[lowering.Obstacle]:
     try:
         with pipeline.within_limits():
-            return lowering.obstacles(module)
+            return lowering.obstacles(transforms.apply(module))
     except ConversionError as error:  # one that concerns the whole program
         return [lowering.Obstacle(error.reason, error.fix, count=1)]
 

@@ -11,12 +11,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from hlo2graph.backends.runner import Arrays, to_pairs
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, dtypes
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.readers.binding.signature import listing
-
-Arrays = list[np.ndarray]
 
 
 class Port(Protocol):
@@ -96,10 +95,6 @@ def _conform(port: Port, value: Any, sizes: dict[str, int]) -> np.ndarray:
             fix="give an array of that shape",
         )
     return _cast(port, array, shape.dtype)
-
-
-def to_pairs(array: np.ndarray) -> np.ndarray:
-    return np.stack([array.real, array.imag], -1)
 
 
 def from_pairs(array: np.ndarray) -> np.ndarray:

@@ -11,14 +11,14 @@ from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.runners import Runner
 
 
-def channels_last(runner: Runner, module: Module) -> Runner:
+def behind_transposes(runner: Runner, module: Module) -> Runner:
     """The runner behind transposes; the same runner if the option changes nothing here."""
-    from hlo2graph import lowering
+    from hlo2graph import pipeline
     from hlo2graph.graph import images
 
     inputs, outputs = (
         {index for index, moved in enumerate(side) if moved}
-        for side in images.nhwc_ports(lowering.lower(module))
+        for side in images.nhwc_ports(pipeline.lower(module))
     )
     if not inputs and not outputs:
         return runner

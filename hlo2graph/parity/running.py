@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hlo2graph.backends import formats
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, dtypes
 from hlo2graph.parity import arrays, comparison, runners
@@ -36,12 +37,10 @@ def is_converted(path: Path) -> bool:
     A SavedModel that holds an XLA program counts as that program. So does a folder with a
     `model.py` of the user's own, which must not be run.
     """
-    target = runners.target_of(path)
-    if target == "torch":
-        return b"converted from XLA by hlo2graph" in bytes(read_file(path / "model.py"))
-    if target == "saved-model":
-        return not re.search(b"XlaCallModule", read_file(path / "saved_model.pb"))
-    return target is not None
+    found = formats.recognise(path)
+    if found and found.contents:
+        return bool(re.search(found.mark, read_file(path / found.contents[0])))
+    return found is not None
 
 
 def run_program(module: Module, inputs: Any, seed: int, timeout: float) -> Results:

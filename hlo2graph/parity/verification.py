@@ -65,7 +65,7 @@ def examine(
         return Report(runners.load(output).runtime, unjudged=error.reason), None
     runner = runners.load(output)
     if channels_first:
-        runner = layout.channels_last(runner, module)
+        runner = layout.behind_transposes(runner, module)
     runs = [judge.run(runner, trial, xla.timeout) for trial in trials]
     warnings = []
     if not channels_first and _has_wrong_shapes(runs) and (moved := _moved(runner, module)):
@@ -100,7 +100,7 @@ def _moved(runner: Runner, module: Module) -> Runner | None:
     ports: list[arrays.Port] = [*module.inputs, *module.outputs]
     if any(port.shape.rank > 2 for port in ports):
         with contextlib.suppress(ConversionError):
-            if (moved := layout.channels_last(runner, module)) is not runner:
+            if (moved := layout.behind_transposes(runner, module)) is not runner:
                 return moved
     return None
 

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 
 from hlo2graph import graph as g
-from hlo2graph.backends import Options, Summary, onnx
 from hlo2graph.graph.expansions import expand
 from hlo2graph.parity import runners
 from tests.lowering.programs import normal
-from tests.support import assert_same
+from tests.support import assert_same, export_graph
 
 
 def weight(*shape):
@@ -56,5 +55,5 @@ def test_an_expansion_computes_its_op(name):
     whole = g.rebuild(g.Graph((), [], (), ("y",)), inputs, lambda x: [CASES[name](x)])
     expanded = g.rewrite(whole, lambda node: expand(node) if node.op == name else None)
     assert name not in {node.op for node in expanded.walk()}
-    models = [onnx.export(graph, None, Options(opset=23), Summary()) for graph in (expanded, whole)]
+    models = [export_graph(graph, "onnx", opset=23) for graph in (expanded, whole)]
     assert_same(*(runners.load(model)([x]) for model in models))

@@ -135,7 +135,7 @@ def test_finds_ops_that_are_wrong_only_together(bisect, command, monkeypatch):
     build = pipeline.build
 
     def fuse_carelessly(*arguments):
-        graph = build(*arguments)
+        graph, target = build(*arguments)
         hidden = {y for node in graph.walk() if node.op == "Mul" for y in node.outputs}
         names = {y.node.origin for y in hidden - set(graph.outputs)}
 
@@ -143,7 +143,7 @@ def test_finds_ops_that_are_wrong_only_together(bisect, command, monkeypatch):
             product = node.op == "Cos" and node.inputs[0].node
             return g.Sin(*node.inputs) if product and product.origin in names else None
 
-        return g.rewrite(graph, fuse)
+        return g.rewrite(graph, fuse), target
 
     monkeypatch.setattr(pipeline, "build", fuse_carelessly)
     finding = bisect(network)

@@ -3,7 +3,7 @@
 A backend first calls `widen` for the types that it cannot hold, then `legalize` with its kernels.
 """
 
-from hlo2graph.backends.legalize.kernels import Kernels, data_type, legalize
+from hlo2graph.backends.legalize.kernels import Kernels, computed_in, data_type, legalize, table
 from hlo2graph.backends.legalize.narrow import widen
 
-__all__ = ["Kernels", "data_type", "legalize", "widen"]
+__all__ = ["Kernels", "computed_in", "data_type", "legalize", "table", "widen"]

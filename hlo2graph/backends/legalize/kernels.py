@@ -33,13 +33,23 @@ _TYPE_IS_AN_ATTRIBUTE = {"Cast", "BitCast", "Range", "RandomUniform", "RandomNor
 _INTEGERS = (S8, U8, S16, U16, S32, U32, S64, U64)
 
 
-def legalize(graph: Graph, target: str, kernels: Kernels, special: g.Rule | None = None) -> Graph:
-    """`special` is the backend's own rule, for what a table cannot say. It is asked first."""
+def table(*rows: tuple[str, Collection[DType]]) -> Kernels:
+    """From rows of op names, with spaces between, and their types. An op may be in several."""
+    kernels: dict[str, set[DType]] = {}
+    for ops, types in rows:
+        for op in ops.split():
+            kernels.setdefault(op, set()).update(types)
+    return kernels
+
+
+def legalize(graph: Graph, target: str, kernels: Kernels, special: Sequence[g.Rule] = ()) -> Graph:
+    """`special` are the backend's own rules, for what a table cannot say. They are asked first."""
     missing: dict[str, Node] = {}
 
     def rule(node: Node) -> Value | Sequence[Value] | None:
-        if special and (replacement := special(node)) is not None:
-            return replacement
+        for own in special:
+            if (replacement := own(node)) is not None:
+                return replacement
         if node.op in _ALWAYS_KEPT or data_type(node) in kernels.get(node.op, ()):
             return None
         replacement = _in_another_type(node, kernels.get(node.op, ())) or expand(node)
@@ -77,9 +87,9 @@ def _in_another_type(node: Node, available: Collection[DType]) -> Sequence[Value
     for other in (F32, F64) if dtypes.is_float(dtype) else _INTEGERS:
         same_bits = kind in _MODULAR and dtypes.bits(other) >= dtypes.bits(dtype)
         if other in available and (same_bits or _holds(other, dtype)):
-            return _computed_in(node, other)
+            return computed_in(node, other)
     if dtype == U64 and kind in _ORDERED and S64 in available:
-        return _computed_in(node, S64, offset=-(1 << 63))
+        return computed_in(node, S64, offset=-(1 << 63))
     return None
 
 
@@ -90,7 +100,8 @@ def _holds(wide: DType, narrow: DType) -> bool:
     return bool(low <= least and most <= high)
 
 
-def _computed_in(node: Node, other: DType, offset: int = 0) -> list[Value]:
+def computed_in(node: Node, other: DType, offset: int = 0) -> list[Value]:
+    """The node's outputs, with its data cast to another type on the way in and back after."""
     dtype = data_type(node)
 
     def convert(i: int, x: Value) -> Value:

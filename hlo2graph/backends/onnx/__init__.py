@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import functools
+import dataclasses
+from functools import partial
 from pathlib import Path
 
 import onnx
 import onnx_ir as ir
 
 from hlo2graph import graph as g
-from hlo2graph.backends import OPSETS, Options, Summary
-from hlo2graph.backends.legalize import legalize, widen
-from hlo2graph.backends.onnx import control, guards, kernels, saving, writers  # noqa: F401
-from hlo2graph.backends.onnx.emitter import Emitter, typed
+from hlo2graph.backends.legalize import widen
+from hlo2graph.backends.onnx import control, guards, kernels, runtimes, saving, spellings  # noqa: F401
+from hlo2graph.backends.onnx.writer import Writer, typed
+from hlo2graph.backends.target import Target, Written
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16
+from hlo2graph.options import OPSETS, Options
 
 DEFAULT_OPSET = 20
 _BITCAST_OPSET = 26
@@ -24,23 +26,40 @@ _FLOAT8_OPSET = 19
 _FLOAT8 = [dtypes.BY_NAME[f"f8{kind}"] for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 
 
-def export(
-    graph: Graph, output: Path | None, options: Options, summary: Summary
-) -> onnx.ModelProto | None:
-    graph = _with_onnx_types(graph, options)
-    opset = _opset(graph, options)
-    model = _model(_legal(graph, opset, options), opset)
-    summary.format = f"onnx, opset {opset}"
-    summary.describe(graph, sum(1 for _ in model.graph.all_nodes()))
+def target(graph: Graph, options: Options) -> Target:
+    opset, runtime = _opset(graph, options), runtimes.named()
+    options = dataclasses.replace(options, opset=opset)
+    standard = kernels.standard(opset)
+    has_bitcast = opset >= _BITCAST_OPSET
+    return Target(
+        name="ONNX",
+        details=[f"opset {opset}"],
+        tuning=runtime.tuning,
+        before=[
+            partial(_with_onnx_types, options=options),
+            partial(guards.keep_nan, strict=options.strict, has_bitcast=has_bitcast),
+        ],
+        kernels={op: {*types} - {*runtime.lacks.get(op, ())} for op, types in standard.items()},
+        special=[
+            *(partial(rule, options=options) for rule in runtime.special),
+            partial(kernels.special, opset=opset),
+        ],
+        after=[partial(guard, options=options) for guard in runtime.guards],
+        write=partial(_write, opset=opset),
+    )
+
+
+def _write(graph: Graph, output: Path | None, opset: int) -> Written:
+    model = _model(graph, opset)
     if output is not None:
         saving.save(model, output)
-        return None
+        return Written(nodes=sum(1 for _ in model.graph.all_nodes()))
     if saving.weight_bytes(model) > saving.PROTO_LIMIT:
         raise ConversionError(
             "the weights pass the 2 GB that one ONNX message can hold",
             fix="give an output path, so that they go to a file beside the model",
         )
-    return ir.to_proto(model)
+    return Written(ir.to_proto(model))
 
 
 def _with_onnx_types(graph: Graph, options: Options) -> Graph:
@@ -72,9 +91,10 @@ def _with_onnx_types(graph: Graph, options: Options) -> Graph:
 def _opset(graph: Graph, options: Options) -> int:
     """The asked opset if it will do, or else the default, raised as far as the program needs."""
     needs = {OPSETS[0]: ""}
-    if any(x.dtype in _FLOAT8 for x in (*graph.inputs, *graph.outputs)):
+    is_native = options.precision == "native"
+    if is_native and any(x.dtype in _FLOAT8 for x in (*graph.inputs, *graph.outputs)):
         needs[_FLOAT8_OPSET] = "an 8-bit float input or output"
-    reader = next((node for node in graph.walk() if _reads_nan_bits(node, options.strict)), None)
+    reader = next((node for node in graph.walk() if _reads_nan_bits(node, options)), None)
     if reader and (options.strict or options.opset is None):
         place = f" (%{reader.origin.name}, a {reader.origin.opcode})" if reader.origin else ""
         needs[_BITCAST_OPSET] = f"reading the bits of a NaN exactly{place}"
@@ -87,31 +107,25 @@ def _opset(graph: Graph, options: Options) -> int:
     return options.opset or max(DEFAULT_OPSET, lowest)
 
 
-def _reads_nan_bits(node: Node, strict: bool) -> bool:
-    if node.op == "BitCast":
+def _reads_nan_bits(node: Node, options: Options) -> bool:
+    strict, narrowest = options.strict, 16 if options.precision == "native" else 32
+    if node.op == "BitCast" and dtypes.bits(node.output.dtype) >= narrowest:
         return strict or dtypes.is_float(node.inputs[0].dtype)
     return any(x.op == "TotalOrder" for x in node.inputs) and (strict or node.op != "TopK")
 
 
-def _legal(graph: Graph, opset: int, options: Options) -> Graph:
-    table = kernels.kernels(opset, native_halves=options.precision == "native")
-    graph = guards.keep_nan(graph, strict=options.strict, has_bitcast=opset >= _BITCAST_OPSET)
-    graph = legalize(graph, "ONNX", table, functools.partial(kernels.special, opset=opset))
-    return guards.keep_small_values(graph, strict=options.strict)
-
-
 def _model(graph: Graph, opset: int) -> ir.Model:
     names = [x.name for x in graph.inputs]
-    emitter = Emitter(opset, reserved=[*names, *graph.output_names])
+    writer = Writer(opset, reserved=[*names, *graph.output_names])
     inputs = [typed(ir.Value(name=x.name), x) for x in graph.inputs]
-    outputs = emitter.as_outputs(emitter.run(graph, inputs), graph.outputs)
+    outputs = writer.as_outputs(writer.run(graph, inputs), graph.outputs)
     for output, name in zip(outputs, graph.output_names, strict=True):
-        output.name = emitter.name(name) if name in names else name
+        output.name = writer.name(name) if name in names else name
     written = ir.Graph(
         inputs,
         outputs,
-        nodes=emitter.nodes,
-        initializers=[x for x in emitter.initializers.values() if x.uses()],
+        nodes=writer.nodes,
+        initializers=[x for x in writer.initializers.values() if x.uses()],
         opset_imports={"": opset},
         name=graph.name or "main",
     )

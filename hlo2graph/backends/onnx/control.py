@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from hlo2graph.backends.onnx.emitter import Emitter, writes
+from hlo2graph.backends.onnx.writer import Writer, spells
 from hlo2graph.graph import Graph, Node, Size, Value
 from hlo2graph.hlo.dtypes import PRED, S64
 
@@ -15,8 +15,8 @@ X = ir.Value
 _TRIP, _GOING = Value(S64, ()), Value(PRED, ())
 
 
-@writes("While")
-def while_(w: Emitter, node: Node, *initial: X, graphs: tuple[Graph, ...], **_: Any) -> Sequence[X]:
+@spells("While")
+def while_(w: Writer, node: Node, *initial: X, graphs: tuple[Graph, ...], **_: Any) -> Sequence[X]:
     condition, body = graphs
 
     def test(carried: Sequence[X]) -> X:
@@ -31,8 +31,8 @@ def while_(w: Emitter, node: Node, *initial: X, graphs: tuple[Graph, ...], **_: 
     return w.ops("Loop", [None, first, *initial], len(initial), body=inner)
 
 
-@writes("For")
-def for_(w: Emitter, node: Node, *initial: X, graphs: tuple[Graph], trips: Size) -> Sequence[X]:
+@spells("For")
+def for_(w: Writer, node: Node, *initial: X, graphs: tuple[Graph], trips: Size) -> Sequence[X]:
     (body,) = graphs
     inner = w.subgraph(
         [_TRIP, _GOING, *body.inputs[1:]],
@@ -43,9 +43,7 @@ def for_(w: Emitter, node: Node, *initial: X, graphs: tuple[Graph], trips: Size)
     return w.ops("Loop", inputs, len(node.outputs), body=inner)
 
 
-@writes("If")
-def if_(
-    w: Emitter, node: Node, condition: X, *, graphs: tuple[Graph, ...], **_: Any
-) -> Sequence[X]:
+@spells("If")
+def if_(w: Writer, node: Node, condition: X, *, graphs: tuple[Graph, ...], **_: Any) -> Sequence[X]:
     yes, no = (w.subgraph([], lambda arm=arm: w.run(arm, []), arm.outputs) for arm in graphs)
     return w.ops("If", [condition], len(node.outputs), then_branch=yes, else_branch=no)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from hlo2graph import hlo
-from hlo2graph.backends.tensorflow.saved_model import Model, input_specs
+from hlo2graph.backends.target import Written
+from hlo2graph.backends.tensorflow.saved_model import Model, input_specs, written
 from hlo2graph.backends.tensorflow.writer import static_shape
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import dtypes
@@ -21,7 +23,7 @@ _TINY = {*dtypes.TINY_FLOATS.values(), *dtypes.TINY_INTS.values()}
 _PLAIN = "convert it without --embed"
 
 
-def build(module: hlo.Module) -> Model:
+def write(module: hlo.Module, output: Path | None) -> Written:
     original = _check(module)
     weights = [(w.name, w.value, dtypes.is_float(w.value.dtype)) for w in module.weights]
     specs = input_specs([(x.name, x.shape.dtype, x.shape.dims) for x in module.inputs])
@@ -49,9 +51,9 @@ def build(module: hlo.Module) -> Model:
             disabled_checks=[xla.call_module_disable_check_platform()],
             use_shardy_partitioner=True,
         )
-        return [results[output.leaf] for output in module.outputs]
+        return [results[y.leaf] for y in module.outputs]
 
-    return Model(function, specs, [output.name for output in module.outputs], weights)
+    return written(Model(function, specs, [y.name for y in module.outputs], weights), output)
 
 
 def _check(module: hlo.Module) -> hlo.Original:

@@ -8,17 +8,28 @@ from pathlib import Path
 import tensorflow as tf
 from google.protobuf import text_format
 
+from hlo2graph.backends.target import Target, Written
+from hlo2graph.backends.tensorflow import kernels
 from hlo2graph.backends.tensorflow.names import boundary_names, node_name
 from hlo2graph.backends.tensorflow.spellings import SPELLINGS
 from hlo2graph.backends.tensorflow.writer import static_shape, write
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, Value
 from hlo2graph.graph.builder import is_small
+from hlo2graph.options import Options
 
 _PROTO_LIMIT = 2**31 - 2**24  # bytes of constants, which leaves room for the nodes
 
 
-def build(graph: Graph) -> tf.compat.v1.GraphDef:
+def target(graph: Graph, options: Options) -> Target:
+    return kernels.target(options, _write)
+
+
+def count_nodes(graph_def: tf.compat.v1.GraphDef) -> int:
+    return len(graph_def.node) + sum(len(f.node_def) for f in graph_def.library.function)
+
+
+def _build(graph: Graph) -> tf.compat.v1.GraphDef:
     require_fit(graph, "a GraphDef")
     names = boundary_names([*(x.name for x in graph.inputs), *graph.output_names])
     input_names, output_names = names[: len(graph.inputs)], names[len(graph.inputs) :]
@@ -40,12 +51,16 @@ def build(graph: Graph) -> tf.compat.v1.GraphDef:
     return graph_def
 
 
-def save(graph_def: tf.compat.v1.GraphDef, output: Path) -> None:
+def _write(graph: Graph, output: Path | None) -> Written:
+    graph_def = _build(graph)
+    if output is None:
+        return Written(graph_def)
     if output.suffix.lower() == ".pbtxt":
         with output.open("w", encoding="utf-8", newline="\n") as file:
             text_format.PrintMessage(graph_def, file)
     else:
         output.write_bytes(graph_def.SerializeToString(deterministic=True))
+    return Written(nodes=count_nodes(graph_def))
 
 
 def frozen_weights(graph: Graph) -> Mapping[Value, tf.Tensor]:

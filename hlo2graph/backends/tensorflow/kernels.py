@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
 
 from hlo2graph import graph as g
-from hlo2graph.backends import Options
-from hlo2graph.backends.legalize import Kernels, legalize, widen
+from hlo2graph.backends.legalize import table, widen
+from hlo2graph.backends.target import Target, Written
 from hlo2graph.backends.tensorflow.layout import channels_last, padding
 from hlo2graph.backends.tensorflow.ranks import lower_rank
 from hlo2graph.graph import Graph, Node, Value, sizes
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
+from hlo2graph.options import Options
 
 _SIGNED, _UNSIGNED = {S8, S16, S32, S64}, {U8, U16, U32, U64}
 _FLOATS = {F16, BF16, F32, F64}
 _NUMBERS = _SIGNED | _UNSIGNED | _FLOATS
-
-
-def table(*rows: tuple[str, set[dtypes.DType]]) -> Kernels:
-    return {op: types for ops, types in rows for op in ops.split()}
 
 
 # Halves are missing where the kernel would add up in them.
@@ -45,15 +44,19 @@ KERNELS = table(
 )
 
 
-def prepare(graph: Graph, options: Options) -> Graph:
-    """The graph with only the ops and types that TensorFlow has, and its images in NHWC."""
+def target(options: Options, write: Callable[[Graph, Path | None], Written]) -> Target:
     halves = () if options.precision == "native" else (F16, BF16)
-    graph = widen(graph, halves=halves, round_halves=options.precision == "source")
-    graph = legalize(graph, "TensorFlow", KERNELS, lambda node: fit(node, options.strict))
-    return channels_last(graph)
+    return Target(
+        name="TensorFlow",
+        before=[partial(widen, halves=halves, round_halves=options.precision == "source")],
+        kernels=KERNELS,
+        special=[partial(special, strict=options.strict)],
+        after=[channels_last],
+        write=write,
+    )
 
 
-def fit(node: Node, strict: bool) -> Value | Sequence[Value] | None:
+def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
     """Bring an op to the attributes that its kernel takes."""
     if not node.inputs:
         return None

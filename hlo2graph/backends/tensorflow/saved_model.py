@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,8 +10,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from hlo2graph import graph as g
+from hlo2graph.backends.target import Target, Written
+from hlo2graph.backends.tensorflow import kernels
+from hlo2graph.backends.tensorflow.graphdef import count_nodes
 from hlo2graph.backends.tensorflow.names import boundary_names, node_name, unique
 from hlo2graph.backends.tensorflow.spellings import SPELLINGS
 from hlo2graph.backends.tensorflow.writer import static_shape, write
@@ -18,6 +23,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, Value
 from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
+from hlo2graph.options import Options
 
 
 class Model(tf.Module):
@@ -71,6 +77,14 @@ class Model(tf.Module):
             ) from error
 
 
+def written(model: Model, output: Path | None) -> Written:
+    if output is None:
+        return Written(model)
+    model.save(output)
+    (saved,) = SavedModel.FromString((output / "saved_model.pb").read_bytes()).meta_graphs
+    return Written(nodes=count_nodes(saved.graph_def))
+
+
 def input_specs(inputs: Sequence[tuple[str, dtypes.DType, Any]]) -> list[tf.TensorSpec]:
     """From each input's name, type and shape."""
     names = boundary_names(name for name, *_ in inputs)
@@ -80,7 +94,12 @@ def input_specs(inputs: Sequence[tuple[str, dtypes.DType, Any]]) -> list[tf.Tens
     ]
 
 
-def name_weights(graph: Graph) -> Graph:
+def target(graph: Graph, options: Options) -> Target:
+    plain = kernels.target(options, lambda legal, output: written(_build(legal), output))
+    return dataclasses.replace(plain, keeps_weights=True, before=[_name_weights, *plain.before])
+
+
+def _name_weights(graph: Graph) -> Graph:
     """The large float constants of a program are the weights that its function closed over."""
     numbers = itertools.count()
 
@@ -92,7 +111,7 @@ def name_weights(graph: Graph) -> Graph:
     return g.rewrite(graph, leaf=leaf)
 
 
-def build(graph: Graph) -> Model:
+def _build(graph: Graph) -> Model:
     """Large tables become variables too, so that the graph itself stays far below 2 GB."""
     held = {x: x.const for x in graph.constants() if x.const is not None}
     held = {x: array for x, array in held.items() if x.name or not is_small(x)}

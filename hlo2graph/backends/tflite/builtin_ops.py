@@ -12,6 +12,7 @@ from tensorflow import Tensor
 from tensorflow.compiler.tf2xla.python import xla
 
 from hlo2graph import graph as g
+from hlo2graph.backends.legalize import table
 from hlo2graph.backends.tensorflow import kernels, ranks, spellings
 from hlo2graph.backends.tensorflow.writer import Spelling, Writer
 from hlo2graph.errors import ConversionError
@@ -21,7 +22,7 @@ from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
 
 _NUMBERS = {F32, S32, S64}
-KERNELS = kernels.table(
+KERNELS = table(
     ("Reshape Transpose Expand Concat Slice Flip Pad Where Equal", _NUMBERS | {PRED}),
     ("DynamicSlice DynamicUpdateSlice Gather GatherElements", _NUMBERS | {PRED}),
     ("ReduceMax ReduceMin", _NUMBERS | {PRED}),
@@ -41,7 +42,7 @@ KERNELS = kernels.table(
 )
 
 
-def fit(node: Node, strict: bool) -> Value | Sequence[Value] | None:
+def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
     if node.op == "Div" and node.output.dtype == S64:
         return _long_quotient(*node.inputs)
     if node.attrs.get("reduction") in ("Mul", "Max", "Min") and node.output.dtype == S64:
@@ -56,7 +57,7 @@ def fit(node: Node, strict: bool) -> Value | Sequence[Value] | None:
     )
     if (is_pool or is_dilated) and node.output.rank == 5:
         return expand(node)
-    found = kernels.fit(node, strict)
+    found = kernels.special(node, strict)
     return ranks.lower_rank_for_tflite(node) if found is None else found
 
 

@@ -6,14 +6,16 @@ import copy
 import re
 import warnings
 from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.tools import flatbuffer_utils
 
-from hlo2graph.backends import Options
-from hlo2graph.backends.legalize import legalize, widen
+from hlo2graph.backends.legalize import widen
+from hlo2graph.backends.target import Target, Written
 from hlo2graph.backends.tensorflow import graphdef
 from hlo2graph.backends.tensorflow.layout import channels_last
 from hlo2graph.backends.tensorflow.names import boundary_names
@@ -23,19 +25,26 @@ from hlo2graph.backends.tflite import builtin_ops
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph
 from hlo2graph.hlo.dtypes import BF16, F16
+from hlo2graph.options import Options
 
 _OTHER_TARGET = "use --to saved-model, or export the program with other types or ops"
 
 
-def build(graph: Graph, options: Options) -> bytes:
+def target(graph: Graph, options: Options) -> Target:
     if not graph.outputs:
         raise ConversionError("a TFLite model needs an output, and this has none", _OTHER_TARGET)
     rounds = options.precision != "float32"
-    graph = widen(graph, halves=(F16, BF16), round_halves=rounds, boundary=(F16,))
-    graph = legalize(
-        graph, "TFLite", builtin_ops.KERNELS, lambda node: builtin_ops.fit(node, options.strict)
+    return Target(
+        name="TFLite",
+        before=[partial(widen, halves=(F16, BF16), round_halves=rounds, boundary=(F16,))],
+        kernels=builtin_ops.KERNELS,
+        special=[partial(builtin_ops.special, strict=options.strict)],
+        after=[builtin_ops.without_u64, channels_last],
+        write=_write,
     )
-    graph = channels_last(builtin_ops.without_u64(graph))
+
+
+def _write(graph: Graph, output: Path | None) -> Written:
     graphdef.require_fit(graph, "a TFLite file")
 
     def run(*inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -48,7 +57,10 @@ def build(graph: Graph, options: Options) -> bytes:
     _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
     content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
     _require_loads(content, static=all(spec.shape.is_fully_defined() for spec in specs))
-    return content
+    if output is None:
+        return Written(content)
+    output.write_bytes(content)
+    return Written(nodes=sum(len(each.operators or ()) for each in model.subgraphs))
 
 
 def _convert(function: tf.types.experimental.ConcreteFunction) -> bytes:

@@ -4,32 +4,46 @@ from __future__ import annotations
 
 import shutil
 import types
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from hlo2graph.backends import Options
-from hlo2graph.backends.torch.kernels import for_torch
-from hlo2graph.backends.torch.source import WEIGHTS_FILE, model_source
+from hlo2graph.backends.legalize import widen
+from hlo2graph.backends.target import Target, Written
+from hlo2graph.backends.torch.kernels import KERNELS, special
+from hlo2graph.backends.torch.source import WEIGHTS_FILE, count_operations, model_source
 from hlo2graph.backends.torch.weights import Weights
 from hlo2graph.errors import missing_extra
 from hlo2graph.graph import Graph
-from hlo2graph.hlo.dtypes import BF16
+from hlo2graph.hlo.dtypes import BF16, F16
+from hlo2graph.options import Options
 
 
-def export(graph: Graph, output: Path | None, to: str, options: Options) -> Any:
-    """Write the folder `output`, or without one return the `nn.Module`."""
-    graph = for_torch(graph, options)
+def target(graph: Graph, options: Options) -> Target:
+    # torch rounds halves after each op, as the source does, so only "float32" has work to do.
+    halves = (F16, BF16) * (options.precision == "float32")
+    return Target(
+        name="PyTorch",
+        keeps_weights=True,
+        before=[partial(widen, halves=halves, round_halves=False)],
+        kernels=KERNELS,
+        special=[special],
+        write=_write,
+    )
+
+
+def _write(graph: Graph, output: Path | None) -> Written:
     weights = Weights(graph)
     source = model_source(graph, weights)
     if output is None:
-        return _live(source, weights.arrays())
-    _write(output, source, weights.arrays())
-    return None
+        return Written(_live(source, weights.arrays()))
+    _save(output, source, weights.arrays())
+    return Written(nodes=count_operations(source))
 
 
-def _write(folder: Path, source: str, arrays: dict[str, np.ndarray]) -> None:
+def _save(folder: Path, source: str, arrays: dict[str, np.ndarray]) -> None:
     import safetensors.numpy
 
     folder.mkdir()

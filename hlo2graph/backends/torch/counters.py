@@ -10,8 +10,8 @@ import operator
 from typing import TypeAlias
 
 from hlo2graph.backends.torch.python.expressions import Expression, binary, call, conditional, unary
-from hlo2graph.backends.torch.scope import Scope
-from hlo2graph.backends.torch.spelling.elementwise import COMPARISONS, compared
+from hlo2graph.backends.torch.spellings.elementwise import COMPARISONS, compared
+from hlo2graph.backends.torch.writer import Writer
 from hlo2graph.graph import Node, Size, Value, sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import PRED, S32, S64
@@ -32,29 +32,29 @@ def counter_bounds(trips: Size) -> Bounds:
     return 0, max(trips - 1, 0) if isinstance(trips, int) else 10**9
 
 
-def in_python(scope: Scope, node: Node) -> tuple[Expression, Bounds] | None:
+def in_python(w: Writer, node: Node) -> tuple[Expression, Bounds] | None:
     """The node as arithmetic on Python's numbers, if it can be that."""
     if len(node.outputs) != 1 or node.output.rank or node.output.dtype not in (S32, S64, PRED):
         return None
     least, most = dtypes.limits(node.output.dtype)
     if node.op == "Sizes":
         (size,) = node.attrs["values"]
-        return scope.size(size), (0 if sizes.never_negative(size) else least, most)
-    bounds = [found for x in node.inputs if (found := _bounds(scope, x))]
-    numbers = [number for x in node.inputs if (number := scope.number(x)) is not None]
+        return w.size(size), (0 if sizes.never_negative(size) else least, most)
+    bounds = [found for x in node.inputs if (found := _bounds(w, x))]
+    numbers = [number for x in node.inputs if (number := w.number(x)) is not None]
     if not bounds or not len(bounds) == len(numbers) == len(node.inputs):
         return None
     if node.op == "Not" and node.inputs[0].op == "Equal":
-        left, right = (scope.number(x) or "" for x in node.inputs[0].inputs)
+        left, right = (w.number(x) or "" for x in node.inputs[0].inputs)
         return compared(left, "!=", right), (0, 1)
     result = _computed(node, numbers, bounds)
     return result if result and least <= result[1][0] and result[1][1] <= most else None
 
 
-def _bounds(scope: Scope, x: Value) -> Bounds | None:
+def _bounds(w: Writer, x: Value) -> Bounds | None:
     if x.const is not None and x.rank == 0 and x.dtype in (S32, S64):
         return int(x.const), int(x.const)
-    return scope.bounds.get(x)
+    return w.bounds.get(x)
 
 
 def _computed(

@@ -24,11 +24,11 @@ from hlo2graph.backends.torch.python.expressions import (
 from hlo2graph.backends.torch.python.names import identifier
 from hlo2graph.backends.torch.python.printer import BREAK
 from hlo2graph.backends.torch.python.statements import Statement, tidy, walk
-from hlo2graph.backends.torch.scope import Scope
-from hlo2graph.backends.torch.spelling import SPELLINGS
-from hlo2graph.backends.torch.spelling.layers import biased_product, linear
-from hlo2graph.backends.torch.spelling.shapes import assignment
+from hlo2graph.backends.torch.spellings import SPELLINGS
+from hlo2graph.backends.torch.spellings.layers import biased_product, linear
+from hlo2graph.backends.torch.spellings.shapes import assignment
 from hlo2graph.backends.torch.weights import Weights
+from hlo2graph.backends.torch.writer import Writer
 from hlo2graph.graph import Graph, Node, Value, sizes
 
 Block = list[Statement]
@@ -48,7 +48,7 @@ class Forward:
     """`methods` are `forward`, and the parts of it that are nested too deeply to stay there."""
 
     def __init__(self, graph: Graph, weights: Weights, sections: Sections) -> None:
-        self._scope = scope = Scope(sections)
+        self._writer = w = Writer(sections)
         self._wishes = Wishes(graph)
         self._depth = 0
         self.methods: list[Method] = []
@@ -56,18 +56,18 @@ class Forward:
         body = [*self._read_sizes(graph.inputs), *self._nodes(graph)]
         body.append(_returning([self._result(y) for y in graph.outputs]))
         body = sections.introduced(tidy(body))
-        if any(scope.device in statement.value.reads for statement in walk(body)):
+        if any(w.device in statement.value.reads for statement in walk(body)):
             anchor = weights.anchor(inputs)
-            body.insert(0, _assign(scope.device, attribute(anchor, "device")))
+            body.insert(0, _assign(w.device, attribute(anchor, "device")))
         self.methods.insert(0, Method("forward", inputs, body))
 
     def _define(self, x: Value, bulk: Bulk, like: Value | None = None) -> Variable:
-        self._scope.variables[x] = self._wishes.variable(x, bulk, like)
-        return self._scope.variables[x]
+        self._writer.variables[x] = self._wishes.variable(x, bulk, like)
+        return self._writer.variables[x]
 
     def _define_size(self, var: sizes.Var) -> Variable:
-        self._scope.variables[var] = Variable(identifier(var.name, "size"), Bulk.PINNED)
-        return self._scope.variables[var]
+        self._writer.variables[var] = Variable(identifier(var.name, "size"), Bulk.PINNED)
+        return self._writer.variables[var]
 
     def _read_sizes(self, values: Sequence[Value], node: Node | None = None) -> Block:
         """Assign the sizes of the model's inputs, or those that change in a loop or a branch."""
@@ -79,7 +79,7 @@ class Forward:
                 if changes and (var := _var(size)) and var not in seen:
                     seen.add(var)
                     new[axis] = self._define_size(var)
-            shape = attribute(self._scope.variables[x], "shape")
+            shape = attribute(self._writer.variables[x], "shape")
             if len(new) == x.rank > 1:
                 block.append(Statement("assign", list(new.values()), shape))
             else:
@@ -91,39 +91,39 @@ class Forward:
         source = y
         while source.op in _VIEWS and (source.op != "Gather" or source.inputs[1].rank == 0):
             source = source.inputs[0]
-        is_broadcast = source.op == "Expand" and self._scope.number(source.inputs[0]) is None
-        is_weight = self._scope.sections.access(source) is not None
-        return self._scope.copy(y) if is_broadcast or is_weight else self._scope.tensor(y)
+        is_broadcast = source.op == "Expand" and self._writer.number(source.inputs[0]) is None
+        is_weight = self._writer.sections.access(source) is not None
+        return self._writer.copy(y) if is_broadcast or is_weight else self._writer.tensor(y)
 
     def _nodes(self, graph: Graph) -> Block:
         return [statement for node in graph.nodes for statement in self._node(node)]
 
     def _node(self, node: Node) -> Block:
-        scope = self._scope
+        w = self._writer
         if node.graphs:
             return self._control(node)
         if node.op == "Bind":
             (x,), (var,) = node.inputs, node.attrs["defines"]
-            number = scope.number(x)
-            return [_assign(self._define_size(var), number or method(scope.tensor(x), "item"))]
-        if (found := counters.in_python(scope, node)) is not None:
-            value, scope.bounds[node.output] = found
+            number = w.number(x)
+            return [_assign(self._define_size(var), number or method(w.tensor(x), "item"))]
+        if (found := counters.in_python(w, node)) is not None:
+            value, w.bounds[node.output] = found
             if (same := code(value).variable) is not None:
-                scope.variables[node.output] = same
+                w.variables[node.output] = same
                 return []
             variable = self._define(node.output, Bulk.TRIVIAL)
             variable.dtype += " in Python"
             return [_assign(variable, value)]
         if node.op == "DynamicUpdateSlice":
             copy = self._define(node.output, Bulk.PINNED)
-            if (write := assignment(scope, node)) is not None:
-                return [_assign(copy, scope.copy(node.inputs[0])), Statement("do", value=write)]
+            if (write := assignment(w, node)) is not None:
+                return [_assign(copy, w.copy(node.inputs[0])), Statement("do", value=write)]
         if (layer := biased_product(node)) is not None:
             product, bias = layer
-            value = linear(scope, *product.inputs, bias)
+            value = linear(w, *product.inputs, bias)
             return [_assign(self._define(node.output, Bulk.LAYER, product), value)]
         spell, bulk = SPELLINGS[node.op]
-        value = spell(scope, node)
+        value = spell(w, node)
         return [Statement("assign", [self._define(y, bulk) for y in node.outputs], code(value))]
 
     def _control(self, node: Node) -> Block:
@@ -132,7 +132,7 @@ class Forward:
         block = {"While": self._while, "For": self._for, "If": self._if}[node.op](node)
         self._depth = outer
         if outer == _DEEPEST:
-            block = self._outlined(block, [self._scope.variables[y] for y in node.outputs])
+            block = self._outlined(block, [self._writer.variables[y] for y in node.outputs])
         return [*block, *self._read_sizes(node.outputs, node)]
 
     def _outlined(self, block: Block, results: list[Variable]) -> Block:
@@ -148,13 +148,13 @@ class Forward:
         carried = [self._define(y, Bulk.PINNED) for y in node.outputs[: len(node.inputs)]]
         for graph in node.graphs:
             inputs = graph.inputs[len(graph.inputs) - len(carried) :]
-            self._scope.variables.update(zip(inputs, carried, strict=True))
-        return carried, list(map(_assign, carried, self._scope.tensors(node.inputs)))
+            self._writer.variables.update(zip(inputs, carried, strict=True))
+        return carried, list(map(_assign, carried, self._writer.tensors(node.inputs)))
 
     def _update(self, targets: list[Variable], values: Sequence[Value]) -> Block:
         """All at once: no target is written before every new value has been read."""
         saved, updates = [], []
-        for target, value in zip(targets, map(code, self._scope.tensors(values)), strict=True):
+        for target, value in zip(targets, map(code, self._writer.tensors(values)), strict=True):
             if value.variable is target:
                 continue
             if value.variable in targets:
@@ -171,23 +171,23 @@ class Forward:
         return [*start, Statement("while", body=[*body, *self._update(carried, step.outputs)])]
 
     def _for(self, node: Node) -> Block:
-        scope, (step,), trips = self._scope, node.graphs, node.attrs["trips"]
+        w, (step,), trips = self._writer, node.graphs, node.attrs["trips"]
         carried, before = self._carry(node)
-        counter = scope.variables[step.inputs[0]] = Variable("i")
-        scope.bounds[step.inputs[0]] = counters.counter_bounds(trips)
+        counter = w.variables[step.inputs[0]] = Variable("i")
+        w.bounds[step.inputs[0]] = counters.counter_bounds(trips)
         body, after = self._nodes(step), []
         for y, stacked in list(zip(step.outputs, node.outputs, strict=True))[len(carried) :]:
             steps = Variable("steps", Bulk.PINNED, is_large=True)
             before.append(_assign(steps, []))
-            body.append(Statement("do", value=method(steps, "append", scope.tensor(y))))
+            body.append(Statement("do", value=method(steps, "append", w.tensor(y))))
             value = call("torch.stack", steps)
             if not sizes.never_negative(trips - 1):
-                value = conditional(steps, value, scope.shaped("empty", (0, *y.shape), y.dtype))
+                value = conditional(steps, value, w.shaped("empty", (0, *y.shape), y.dtype))
             after.append(_assign(self._define(stacked, Bulk.PLAIN), value))
         body += self._update(carried, step.outputs[: len(carried)])
         return [
             *before,
-            Statement("for", [counter], call("range", scope.size(trips)), body),
+            Statement("for", [counter], call("range", w.size(trips)), body),
             *after,
         ]
 
@@ -198,7 +198,7 @@ class Forward:
 
     def _truth(self, x: Value) -> Expression:
         x = x.inputs[0] if x.op == "Reshape" else x
-        return self._scope.number(x) or self._scope.tensor(x)
+        return self._writer.number(x) or self._writer.tensor(x)
 
 
 def _var(size: sizes.Size) -> sizes.Var | None:

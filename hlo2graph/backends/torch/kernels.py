@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo2graph import graph as g
-from hlo2graph.backends import Options
-from hlo2graph.backends.legalize import legalize, widen
+from hlo2graph.backends.legalize import table
 from hlo2graph.backends.torch.naming.parameters import viewed
-from hlo2graph.graph import Graph, Node, Size, Value, sizes
+from hlo2graph.graph import Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
@@ -21,32 +20,25 @@ NUMBERS = FLOATS | INTEGERS
 STORED_ONLY = {U16, U32, U64}  # torch holds these, but has almost no arithmetic for them
 EVERY_TYPE = {PRED, *NUMBERS, *STORED_ONLY}
 
-_TABLE = {
-    "Cast BitCast Reshape Transpose Expand Slice Split Concat": EVERY_TYPE,
-    "Where Equal Flip Pad Gather GatherElements DynamicSlice DynamicUpdateSlice": {PRED, *NUMBERS},
-    "Max Min ReduceMax ReduceMin ScatterRows": {PRED, *NUMBERS},
-    "Add Sub Mul Div Neg Abs Sign Clip Relu Less LessOrEqual Greater GreaterOrEqual": NUMBERS,
-    "MatMul ReduceSum ArgMax ArgMin TopK": NUMBERS,
-    "Rem ReduceProd CumSum": WIDE_FLOATS | INTEGERS,
-    "Not And Or Xor": {PRED},
-    "BitwiseNot BitwiseAnd BitwiseOr BitwiseXor ShiftLeft ShiftRight Range": INTEGERS,
-    "Pow Floor Ceil Round Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p IsNaN": FLOATS,
-    "Sin Cos Tan Asin Acos Atan Atan2 Tanh Asinh Acosh Atanh Erf Erfc": FLOATS,
-    "Sigmoid Silu Gelu Softmax LogSoftmax ReduceMean Gemm Conv MaxPool Attention": FLOATS,
-    "LayerNormalization RMSNormalization BatchNormalization": FLOATS,
-    "Sinh Cosh ConvTranspose AveragePool Resize FFT RandomUniform RandomNormal": WIDE_FLOATS,
-}
-KERNELS = {op: types for ops, types in _TABLE.items() for op in ops.split()}
+KERNELS = table(
+    ("Cast BitCast Reshape Transpose Expand Slice Split Concat", EVERY_TYPE),
+    ("Where Equal Flip Pad Gather GatherElements", {PRED, *NUMBERS}),
+    ("DynamicSlice DynamicUpdateSlice", {PRED, *NUMBERS}),
+    ("Max Min ReduceMax ReduceMin ScatterRows", {PRED, *NUMBERS}),
+    ("Add Sub Mul Div Neg Abs Sign Clip Relu Less LessOrEqual Greater GreaterOrEqual", NUMBERS),
+    ("MatMul ReduceSum ArgMax ArgMin TopK", NUMBERS),
+    ("Rem ReduceProd CumSum", WIDE_FLOATS | INTEGERS),
+    ("Not And Or Xor", {PRED}),
+    ("BitwiseNot BitwiseAnd BitwiseOr BitwiseXor ShiftLeft ShiftRight Range", INTEGERS),
+    ("Pow Floor Ceil Round Sqrt Rsqrt Reciprocal Exp Expm1 Log Log1p IsNaN", FLOATS),
+    ("Sin Cos Tan Asin Acos Atan Atan2 Tanh Asinh Acosh Atanh Erf Erfc", FLOATS),
+    ("Sigmoid Silu Gelu Softmax LogSoftmax ReduceMean Gemm Conv MaxPool Attention", FLOATS),
+    ("LayerNormalization RMSNormalization BatchNormalization", FLOATS),
+    ("Sinh Cosh ConvTranspose AveragePool Resize FFT RandomUniform RandomNormal", WIDE_FLOATS),
+)
 
 
-def for_torch(graph: Graph, options: Options) -> Graph:
-    """The graph in ops and types that `spelling` can write."""
-    # torch rounds halves after each op, as the source does, so only "float32" has work to do.
-    graph = widen(graph, halves=(F16, BF16) * (options.precision == "float32"), round_halves=False)
-    return legalize(graph, "PyTorch", KERNELS, _special)
-
-
-def _special(node: Node) -> Value | Sequence[Value] | None:
+def special(node: Node) -> Value | Sequence[Value] | None:
     xs, attrs = node.inputs, node.attrs
     match node.op:
         case "Cast":

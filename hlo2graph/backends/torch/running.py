@@ -11,10 +11,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from hlo2graph.backends.runner import Runner, declared
+from hlo2graph.backends.runner import Arrays, Runner, declared
 from hlo2graph.hlo import Shape, dtypes
-from hlo2graph.parity import arrays
-from hlo2graph.parity.arrays import Arrays
 
 _PORT = re.compile(r"(\w+): (\w+)\[([^]]*)\]")  # in the docstring of `forward`
 
@@ -53,7 +51,7 @@ def _import(path: Path) -> Any:
 def _to_torch(array: np.ndarray) -> Any:
     if array.dtype == dtypes.BF16:  # by its bits: torch's own cast sets the sign of a NaN
         return _to_torch(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(np.array(arrays.widened(array), order="C"))
+    return torch.from_numpy(np.array(array, dtypes.at_boundary(array.dtype), order="C"))
 
 
 def _from_torch(tensor: Any) -> np.ndarray:

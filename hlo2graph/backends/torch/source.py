@@ -63,6 +63,14 @@ def model_source(graph: Graph, weights: Weights) -> str:
     return "\n\n\n".join([head, f"class Model(nn.Module):\n{model}", *helpers, load]) + "\n"
 
 
+def count_operations(source: str) -> int:
+    """The calls and operators that compute the outputs, as they stand in the file."""
+    model = next(node for node in ast.parse(source).body if isinstance(node, ast.ClassDef))
+    methods = [x for x in model.body if isinstance(x, ast.FunctionDef) and x.name != "__init__"]
+    kinds = ast.Call | ast.BinOp | ast.Compare
+    return sum(isinstance(node, kinds) for method in methods for node in ast.walk(method))
+
+
 @functools.cache
 def _helpers() -> dict[str, str]:
     text = resources.files(__package__).joinpath("helpers.py").read_text("utf-8")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from pathlib import Path
 
-from hlo2graph import optimize, readers
+from hlo2graph import pipeline, readers
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, leaves
 from hlo2graph.parity.bisection import narrowing, pieces, reproducer, stepwise
@@ -24,7 +24,7 @@ def bisect(
     module: Module, trial: Trial, bench: Bench, folder: Path
 ) -> tuple[Finding, Reproducer | None]:
     """Explain a failed trial, and write a reproducer to `folder` if the fault is ours."""
-    bench = bench.changed(channels_first=False)
+    bench = bench.changed(channels_first=False, embed=False)
     try:
         finding = _find(module, trial, bench)
     except (ConversionError, TimeoutError) as error:
@@ -71,14 +71,10 @@ def _find(module: Module, trial: Trial, bench: Bench) -> Finding:
 
 
 def _first_wrong_pass(bench: Bench, piece: Piece) -> str:
-    passes = list(optimize.PASSES)
-    try:
-        for count, last in enumerate(passes, 1):
-            optimize.PASSES[:] = passes[:count]
-            if bench.mismatches(piece):
-                return last.name
-    finally:
-        optimize.PASSES[:] = passes
+    _, target = pipeline.build(piece.module, bench.to, bench.options, pass_count=0)
+    for count, last in enumerate(pipeline.passes(target), 1):
+        if dataclasses.replace(bench, pass_count=count).mismatches(piece):
+            return last.name
     return ""
 
 

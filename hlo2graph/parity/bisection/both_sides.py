@@ -11,8 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from hlo2graph.backends import Options
+from hlo2graph import pipeline
+from hlo2graph.backends.formats import Format
 from hlo2graph.hlo import Computation, Instruction, Module, dtypes
+from hlo2graph.options import Options
 from hlo2graph.parity import arrays, runners
 from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.bisection import pieces
@@ -40,21 +42,21 @@ class Difference:
 
 @dataclass(frozen=True)
 class Bench:
-    target: str
+    to: Format
     options: Options
     tolerances: dict[str, Tolerance]
     timeout: float
+    pass_count: int | None = None  # the optimizer stops after that many passes
 
     def changed(self, **options: Any) -> Bench:
         return dataclasses.replace(self, options=dataclasses.replace(self.options, **options))
 
     def convert(self, module: Module) -> runners.Runner:
-        from hlo2graph import pipeline
-
-        return runners.load(pipeline.export(module, None, self.target, self.options))
+        result = pipeline.export(module, None, self.to, self.options, self.pass_count)
+        return runners.load(result.written.model)
 
     def adapted(self, piece: Piece) -> Piece:
-        return pieces.with_signed_boundary(piece) if self.target == "tflite" else piece
+        return piece if self.to.takes_u64 else pieces.with_signed_boundary(piece)
 
     def ours(self, piece: Piece) -> Arrays:
         return self.function(piece)(piece.inputs)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hlo2graph import files, readers
+from hlo2graph.backends.formats import FORMATS
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Computation, Instruction, Module, printer
 from hlo2graph.parity import arrays, comparison
@@ -17,10 +18,9 @@ from hlo2graph.parity.bisection.both_sides import Bench
 from hlo2graph.parity.bisection.pieces import Piece
 from hlo2graph.parity.inputs import seeding
 from hlo2graph.parity.oracle import Oracle
-from hlo2graph.targets import TARGETS
 
 _FILES = {"README.txt", "program.hlo", "inputs.npz", "weights.npz"}
-_OUTPUTS = {name: "".join(["model", *target.suffixes[:1]]) for name, target in TARGETS.items()}
+_OUTPUTS = {name: "".join(["model", *each.suffixes[:1]]) for name, each in FORMATS.items()}
 _TITLE = "A fault that `hlo2graph verify --bisect` found. In this folder, run:"
 
 
@@ -132,17 +132,15 @@ def _anonymous(computation: Computation, done: dict[Computation, Computation]) -
 
 
 def _commands(bench: Bench, has_weights: bool) -> list[str]:
-    options, output = bench.options, _OUTPUTS[bench.target]
+    output = _OUTPUTS[bench.to.name]
     weights = " --weights weights.npz" * has_weights
-    flags = f" --opset {options.opset}" * bool(options.opset)
-    flags += f" --precision {options.precision}" * (options.precision != "source")
-    flags += " --strict" * options.strict + " --no-optimize" * (not options.optimize)
+    flags = "".join(f" {flag}" for flag in bench.options.flags())
     limits = "".join(
         f" --rtol {name}={x.rtol} --atol {name}={x.atol}"
         for name, x in bench.tolerances.items()
         if x != comparison.tolerances()[name]
     )
     return [
-        f"hlo2graph convert program.hlo -o {output} --to {bench.target}{weights}{flags}",
+        f"hlo2graph convert program.hlo -o {output} --to {bench.to.name}{weights}{flags}",
         f"hlo2graph verify program.hlo {output} --inputs inputs.npz{weights}{limits}",
     ]

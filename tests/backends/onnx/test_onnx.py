@@ -7,8 +7,8 @@ import pytest
 from jax import lax
 
 import hlo2graph
-from hlo2graph.backends import OPSETS
 from hlo2graph.backends.onnx import saving
+from hlo2graph.options import OPSETS
 from hlo2graph.parity import runners
 from tests.lowering.programs import NAN, f32, hlo, normal, whole
 from tests.support import as_module, assert_matches_xla, op_counts

@@ -18,12 +18,11 @@ from jax import lax
 
 import hlo2graph
 from hlo2graph import graph as g
-from hlo2graph.backends import Options
 from hlo2graph.backends import torch as backend
 from hlo2graph.hlo.dtypes import F32, PRED
 from hlo2graph.parity import runners
 from tests.backends.torch.programs import NETWORKS, bound, normal
-from tests.support import assert_matches_xla, assert_same
+from tests.support import assert_matches_xla, assert_same, export_graph
 
 ROOT = Path(__file__).parents[3]
 
@@ -112,7 +111,7 @@ def weighted_sum(names, folder):
     """A model that adds weight i, which is 2**i, to its input. So each must arrive, once."""
     weights = [g.constant(np.full(2, 2.0**i, np.float64), name=n) for i, n in enumerate(names)]
     x = g.Value(np.dtype(np.float64), (2,), name="x")
-    return backend.export(traced(lambda x: sum(weights, start=x), x), folder, "torch", Options())
+    return export_graph(traced(lambda x: sum(weights, start=x), x), "torch", folder)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +174,7 @@ def test_hostile_names_of_all_else_stay_text(name, tmp_path):
 
     graph = traced(function, g.Value(F32, (g.sizes.named(name), 4), name=name))
     graph.name, graph.output_names = name, (name,)
-    backend.export(graph, tmp_path / "model", "torch", Options())
+    export_graph(graph, "torch", tmp_path / "model")
     assert "SystemExit(" not in (tmp_path / "model" / "model.py").read_text("ascii")
     run = runners.load(tmp_path / "model")
     assert run([np.ones((2, 4), np.float32)])[0][:, 0].tolist() == [5, 6]
@@ -187,7 +186,7 @@ def test_a_long_chain_loads_and_keeps_few_values_alive():
             x = -x + i % 7
         return x
 
-    model = backend.export(traced(chain, g.Value(F32, (3,), name="x")), None, "torch", Options())
+    model = export_graph(traced(chain, g.Value(F32, (3,), name="x")), "torch")
     assert model(torch.zeros(3)).tolist() == chain(np.zeros(3)).tolist()
     assert model.forward.__code__.co_nlocals < 5
 
@@ -198,7 +197,7 @@ def test_thousands_of_layers_are_one_loop(tmp_path):
             x = g.Abs(x - g.constant(np.float32([i]), name=f"layers.{i}.offset"))
         return x
 
-    backend.export(traced(chain, g.Value(F32, (1,), name="x")), tmp_path / "m", "torch", Options())
+    export_graph(traced(chain, g.Value(F32, (1,), name="x")), "torch", tmp_path / "m")
     assert "for layer in self.layers:" in (tmp_path / "m" / "model.py").read_text()
     want = functools.reduce(lambda x, i: abs(x - i), range(2100), 0.5)
     assert runners.load(tmp_path / "m")([np.float32([0.5])]) == [want]
@@ -227,7 +226,7 @@ def test_control_flow_nests_deeper_than_python_allows():
         return g.for_loop(1, body, [x])[0]
 
     inputs = g.Value(F32, (), name="x"), g.Value(PRED, (), name="flag")
-    model = backend.export(traced(lambda *xs: nested(*xs, 30), *inputs), None, "torch", Options())
+    model = export_graph(traced(lambda *xs: nested(*xs, 30), *inputs), "torch")
     assert [model(torch.tensor(1.0), torch.tensor(flag)) for flag in (True, False)] == [62, -1]
 
 

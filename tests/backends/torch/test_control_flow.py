@@ -11,9 +11,8 @@ import pytest
 import torch
 
 from hlo2graph import graph as g
-from hlo2graph.backends import Options
-from hlo2graph.backends import torch as backend
 from hlo2graph.hlo.dtypes import S64
+from tests.support import export_graph
 
 
 class Traced:
@@ -100,7 +99,7 @@ def test_random_control_flow(first_seed):
 
         inputs = [g.Value(S64, (3,), name=name) for name in "abc"]
         graph = g.rebuild(g.Graph((), [], ()), inputs, functools.partial(program, Traced))
-        model = backend.export(graph, None, "torch", Options())
+        model = export_graph(graph, "torch")
         for arrays in np.random.default_rng(seed).integers(-9, 9, (3, 3, 3)):
             got = model(*torch.from_numpy(arrays.copy()))
             np.testing.assert_array_equal(got, program(Direct, *arrays), err_msg=f"seed {seed}")

@@ -25,7 +25,7 @@ from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, F64, PRED, DType
 
 
-class Scope:
+class Writer:
     def __init__(self, sections: Sections) -> None:
         self.sections = sections
         self.device = Variable("device")

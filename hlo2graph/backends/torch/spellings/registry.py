@@ -1,4 +1,4 @@
-"""A spelling takes the scope and a node, and gives an expression for the node's outputs.
+"""A spelling takes the writer and a node, and gives an expression for the node's outputs.
 
 It may look through the node's inputs: whatever no expression reads is left out of the code.
 """
@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 from hlo2graph.backends.torch.python.expressions import Bulk, Expression
-from hlo2graph.backends.torch.scope import Scope
+from hlo2graph.backends.torch.writer import Writer
 from hlo2graph.graph import Node
 
-Spell: TypeAlias = Callable[[Scope, Node], Expression]
+Spell: TypeAlias = Callable[[Writer, Node], Expression]
 
 
 class Spelling(NamedTuple):

@@ -19,19 +19,19 @@ from hlo2graph.hlo.dtypes import DType
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Each takes the emitter, the node, its inputs as ONNX values, and its attributes.
-WRITERS: dict[str, Callable[..., Any]] = {}
+# Each takes the writer, the node, its inputs as ONNX values, and its attributes.
+SPELLINGS: dict[str, Callable[..., Any]] = {}
 
 
-def writes(*names: str) -> Callable[[Function], Function]:
+def spells(*names: str) -> Callable[[Function], Function]:
     def register(function: Function) -> Function:
-        WRITERS.update(dict.fromkeys(names, function))
+        SPELLINGS.update(dict.fromkeys(names, function))
         return function
 
     return register
 
 
-class Emitter:
+class Writer:
     def __init__(self, opset: int, reserved: Iterable[str]) -> None:
         self.opset = opset
         self.nodes: list[ir.Node] = []
@@ -98,7 +98,7 @@ class Emitter:
         return [self.value(y) for y in graph.outputs]
 
     def _write(self, node: Node) -> None:
-        result = WRITERS[node.op](self, node, *map(self.value, node.inputs), **node.attrs)
+        result = SPELLINGS[node.op](self, node, *map(self.value, node.inputs), **node.attrs)
         results = [result] if isinstance(result, ir.Value) else result
         for y, written in zip(node.outputs, results, strict=True):
             self.bind(y, typed(written, y))

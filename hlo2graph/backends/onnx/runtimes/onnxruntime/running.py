@@ -11,9 +11,8 @@ import onnx
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
-from hlo2graph.backends.runner import Runner, declared
+from hlo2graph.backends.runner import Arrays, Runner, declared
 from hlo2graph.hlo import Shape, dtypes
-from hlo2graph.parity.arrays import Arrays
 
 
 def load(model: Path | onnx.ModelProto) -> Runner:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from hlo2graph import graph as g
-from hlo2graph.backends.onnx.emitter import Emitter, element_type, writes
+from hlo2graph.backends.onnx.writer import Writer, element_type, spells
 from hlo2graph.graph import Node, Size, sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import S64, DType
@@ -18,53 +18,53 @@ Ints = tuple[int, ...]
 X = ir.Value
 
 
-@writes(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat", "Gather", "GatherElements")
-@writes("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "BatchNormalization")
-@writes("Attention")
-def as_it_is(w: Emitter, node: Node, *inputs: X, **attrs: Any) -> X:
+@spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat", "Gather", "GatherElements")
+@spells("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "BatchNormalization")
+@spells("Attention")
+def as_it_is(w: Writer, node: Node, *inputs: X, **attrs: Any) -> X:
     return w.op(node.op, *inputs, **attrs)
 
 
-@writes("Rem")
-def remainder(w: Emitter, node: Node, a: X, b: X) -> X:
+@spells("Rem")
+def remainder(w: Writer, node: Node, a: X, b: X) -> X:
     return w.op("Mod", a, b, fmod=int(not dtypes.is_unsigned(node.output.dtype)))
 
 
-@writes("ShiftLeft", "ShiftRight")
-def shift(w: Emitter, node: Node, x: X, amount: X) -> X:
+@spells("ShiftLeft", "ShiftRight")
+def shift(w: Writer, node: Node, x: X, amount: X) -> X:
     return w.op("BitShift", x, amount, direction=node.op.removeprefix("Shift").upper())
 
 
-@writes("Cast", "BitCast")
-def cast(w: Emitter, node: Node, x: X, *, dtype: DType) -> X:
+@spells("Cast", "BitCast")
+def cast(w: Writer, node: Node, x: X, *, dtype: DType) -> X:
     overflow = {"saturate": 0} if dtype in dtypes.TINY_FLOATS.values() else {}
     return w.op(node.op, x, to=int(element_type(dtype)), **overflow)
 
 
-@writes("Gelu")
-def gelu(w: Emitter, node: Node, x: X, *, approximate: bool) -> X:
+@spells("Gelu")
+def gelu(w: Writer, node: Node, x: X, *, approximate: bool) -> X:
     return w.op("Gelu", x, approximate="tanh" if approximate else "none")
 
 
-@writes("Sizes")
-def sizes_(w: Emitter, node: Node, *, values: sizes.Sizes, shape: Ints, dtype: DType) -> X:
+@spells("Sizes")
+def sizes_(w: Writer, node: Node, *, values: sizes.Sizes, shape: Ints, dtype: DType) -> X:
     y = w.vector(values) if shape else w.scalar(values[0])
     y = w.op("Reshape", y, w.constant(shape)) if len(shape) > 1 else y
     return y if dtype == S64 else cast_to(w, y, dtype)
 
 
-def cast_to(w: Emitter, x: X, dtype: DType) -> X:
+def cast_to(w: Writer, x: X, dtype: DType) -> X:
     return w.op("Cast", x, to=int(element_type(dtype)))
 
 
-@writes("Bind")
-def bind(w: Emitter, node: Node, x: X, *, defines: tuple[sizes.Var]) -> list[X]:
+@spells("Bind")
+def bind(w: Writer, node: Node, x: X, *, defines: tuple[sizes.Var]) -> list[X]:
     w.values[defines[0]] = w.op("Unsqueeze", x, w.constant([0]))
     return []
 
 
-@writes("Range")
-def range_(w: Emitter, node: Node, *, size: Size, dtype: DType) -> X:
+@spells("Range")
+def range_(w: Writer, node: Node, *, size: Size, dtype: DType) -> X:
     if isinstance(size, int) or dtype == S64:
         stop = w.constant(size, dtype) if isinstance(size, int) else w.scalar(size)
     else:
@@ -72,8 +72,8 @@ def range_(w: Emitter, node: Node, *, size: Size, dtype: DType) -> X:
     return w.op("Range", w.constant(0, dtype), stop, w.constant(1, dtype))
 
 
-@writes("Reshape")
-def reshape(w: Emitter, node: Node, x: X, *, shape: sizes.Sizes) -> X:
+@spells("Reshape")
+def reshape(w: Writer, node: Node, x: X, *, shape: sizes.Sizes) -> X:
     source = node.inputs[0].shape
     dynamic = [size for size in shape if not isinstance(size, int)]
     if len(dynamic) <= 1 and 0 not in shape:
@@ -88,20 +88,20 @@ def reshape(w: Emitter, node: Node, x: X, *, shape: sizes.Sizes) -> X:
     return w.op("Reshape", x, w.vector(shape), **({"allowzero": 1} if w.opset >= 14 else {}))
 
 
-@writes("Expand")
-def expand(w: Emitter, node: Node, x: X, *, shape: sizes.Sizes) -> X:
+@spells("Expand")
+def expand(w: Writer, node: Node, x: X, *, shape: sizes.Sizes) -> X:
     source = (None,) * (len(shape) - node.inputs[0].rank) + node.inputs[0].shape
     wanted = [1 if old == new else new for old, new in zip(source, shape, strict=True)]
     return w.op("Expand", x, w.vector(shape if sizes.is_static(shape) else wanted))
 
 
-@writes("Split")
-def split(w: Emitter, node: Node, x: X, *, axis: int, lengths: Ints) -> Sequence[X]:
+@spells("Split")
+def split(w: Writer, node: Node, x: X, *, axis: int, lengths: Ints) -> Sequence[X]:
     return w.ops("Split", [x, w.constant(lengths)], len(lengths), axis=axis)
 
 
-@writes("Slice")
-def slice_(w: Emitter, node: Node, x: X, **bounds: sizes.Sizes) -> X:
+@spells("Slice")
+def slice_(w: Writer, node: Node, x: X, **bounds: sizes.Sizes) -> X:
     source = node.inputs[0].shape
     axes = [i for i, size in enumerate(node.output.shape) if size != source[i]]
     starts, stops, steps = ([bounds[key][i] for i in axes] for key in ("starts", "stops", "steps"))
@@ -115,19 +115,19 @@ def _from_end(stop: Size, size: Size) -> Size:
     return stop if isinstance(stop, int) or not isinstance(gap, int) else gap or (1 << 63) - 1
 
 
-@writes("Flip")
-def flip(w: Emitter, node: Node, x: X, *, axes: Ints) -> X:
+@spells("Flip")
+def flip(w: Writer, node: Node, x: X, *, axes: Ints) -> X:
     back, past_the_start = w.constant([-1] * len(axes)), w.constant([-(1 << 63)] * len(axes))
     return w.op("Slice", x, back, past_the_start, w.constant(axes), back)
 
 
-@writes("Pad")
-def pad(w: Emitter, node: Node, x: X, fill: X, *, low: sizes.Sizes, high: sizes.Sizes) -> X:
+@spells("Pad")
+def pad(w: Writer, node: Node, x: X, fill: X, *, low: sizes.Sizes, high: sizes.Sizes) -> X:
     return w.op("Pad", x, w.vector(low + high), fill)
 
 
-@writes("DynamicSlice")
-def dynamic_slice(w: Emitter, node: Node, x: X, *starts: X, axes: Ints, shape: sizes.Sizes) -> X:
+@spells("DynamicSlice")
+def dynamic_slice(w: Writer, node: Node, x: X, *starts: X, axes: Ints, shape: sizes.Sizes) -> X:
     firsts = [w.op("Unsqueeze", start, w.constant([0])) for start in starts]
     first = w.op("Concat", *firsts, axis=0) if len(axes) > 1 else firsts[0]
     if len(axes) == 1 and shape[axes[0]] == 1:
@@ -136,8 +136,8 @@ def dynamic_slice(w: Emitter, node: Node, x: X, *starts: X, axes: Ints, shape: s
     return w.op("Slice", x, first, stop, w.constant(axes))
 
 
-@writes("DynamicUpdateSlice")
-def set_rows(w: Emitter, node: Node, x: X, rows: X, start: X, *, axes: Ints) -> X:
+@spells("DynamicUpdateSlice")
+def set_rows(w: Writer, node: Node, x: X, rows: X, start: X, *, axes: Ints) -> X:
     leading = sizes.static(node.inputs[1].shape[: axes[0] + 1])
     if (start, leading) not in w.values:
         shift = w.op("Mul", start, w.constant([0] * axes[0] + [1])) if axes[0] else start
@@ -147,8 +147,8 @@ def set_rows(w: Emitter, node: Node, x: X, rows: X, start: X, *, axes: Ints) -> 
     return w.op("ScatterND", x, w.values[start, leading], rows)
 
 
-@writes("ScatterRows")
-def scatter(w: Emitter, node: Node, x: X, rows: X, new: X, *, reduction: str, unique: bool) -> X:
+@spells("ScatterRows")
+def scatter(w: Writer, node: Node, x: X, rows: X, new: X, *, reduction: str, unique: bool) -> X:
     combine = {} if reduction == "set" else {"reduction": reduction.lower()}
     shape = node.inputs[2].shape
     if unique:
@@ -160,30 +160,30 @@ def scatter(w: Emitter, node: Node, x: X, rows: X, new: X, *, reduction: str, un
     return w.op("ScatterElements", x, rows, new, **combine)
 
 
-@writes("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
-def reduce(w: Emitter, node: Node, x: X, *, axes: Ints, keepdims: bool) -> X:
+@spells("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
+def reduce(w: Writer, node: Node, x: X, *, axes: Ints, keepdims: bool) -> X:
     if node.op == "ReduceSum" or w.opset >= 18:
         return w.op(node.op, x, w.constant(axes), keepdims=int(keepdims))
     return w.op(node.op, x, axes=axes, keepdims=int(keepdims))
 
 
-@writes("ArgMax", "ArgMin")
-def arg_extreme(w: Emitter, node: Node, x: X, *, axis: int) -> X:
+@spells("ArgMax", "ArgMin")
+def arg_extreme(w: Writer, node: Node, x: X, *, axis: int) -> X:
     return w.op(node.op, x, axis=axis, keepdims=0)
 
 
-@writes("CumSum")
-def cumulative_sum(w: Emitter, node: Node, x: X, *, axis: int, reverse: bool) -> X:
+@spells("CumSum")
+def cumulative_sum(w: Writer, node: Node, x: X, *, axis: int, reverse: bool) -> X:
     return w.op("CumSum", x, w.constant(axis), reverse=int(reverse))
 
 
-@writes("TopK")
-def top_k(w: Emitter, node: Node, x: X, *, axis: int, k: Size, largest: bool) -> X:
+@spells("TopK")
+def top_k(w: Writer, node: Node, x: X, *, axis: int, k: Size, largest: bool) -> X:
     return w.ops("TopK", [x, w.vector([k])], 2, axis=axis, largest=int(largest))[1]
 
 
-@writes("FFT")
-def fft(w: Emitter, node: Node, real: X, imag: X, *, axis: int, inverse: bool) -> list[X]:
+@spells("FFT")
+def fft(w: Writer, node: Node, real: X, imag: X, *, axis: int, inverse: bool) -> list[X]:
     # The signal's axis may not be the first, so one more goes in front.
     ends = w.constant([0, -1])
     z = w.op("Concat", *(w.op("Unsqueeze", part, ends) for part in (real, imag)), axis=-1)
@@ -194,18 +194,18 @@ def fft(w: Emitter, node: Node, real: X, imag: X, *, axis: int, inverse: bool) -
     return [w.op("Squeeze", w.op("Gather", y, w.constant([i]), axis=-1), ends) for i in range(2)]
 
 
-@writes("Gemm")
-def gemm(w: Emitter, node: Node, *inputs: X, transpose_b: bool) -> X:
+@spells("Gemm")
+def gemm(w: Writer, node: Node, *inputs: X, transpose_b: bool) -> X:
     return w.op("Gemm", *inputs, transB=int(transpose_b))
 
 
-@writes("LSTM")
-def lstm(w: Emitter, node: Node, *inputs: X) -> Sequence[X]:
+@spells("LSTM")
+def lstm(w: Writer, node: Node, *inputs: X) -> Sequence[X]:
     return w.ops("LSTM", [*inputs[:4], None, *inputs[4:]], 3, hidden_size=node.inputs[2].shape[2])
 
 
-@writes("Conv", "ConvTranspose")
-def conv(w: Emitter, node: Node, *inputs: X, low: Ints, high: Ints, groups: int, **steps: Any) -> X:
+@spells("Conv", "ConvTranspose")
+def conv(w: Writer, node: Node, *inputs: X, low: Ints, high: Ints, groups: int, **steps: Any) -> X:
     if sizes.is_static(kernel := node.inputs[1].shape[2:]):
         steps["kernel_shape"] = kernel
     if min(high) < 0:
@@ -213,28 +213,28 @@ def conv(w: Emitter, node: Node, *inputs: X, low: Ints, high: Ints, groups: int,
     return w.op(node.op, *inputs, pads=[max(edge, 0) for edge in low + high], group=groups, **steps)
 
 
-@writes("MaxPool", "AveragePool")
-def pool(w: Emitter, node: Node, x: X, *, kernel: Ints, low: Ints, high: Ints, **rest: Any) -> X:
+@spells("MaxPool", "AveragePool")
+def pool(w: Writer, node: Node, x: X, *, kernel: Ints, low: Ints, high: Ints, **rest: Any) -> X:
     if node.op == "AveragePool":
         rest["count_include_pad"] = int(rest.pop("count_padding"))
     return w.op(node.op, x, kernel_shape=kernel, pads=low + high, **rest)
 
 
-@writes("Resize")
-def resize(w: Emitter, node: Node, x: X, *, shape: Ints, mode: str, align_corners: bool) -> X:
+@spells("Resize")
+def resize(w: Writer, node: Node, x: X, *, shape: Ints, mode: str, align_corners: bool) -> X:
     pixels = "align_corners" if align_corners else "half_pixel"
     inputs = x, None, None, w.vector(node.output.shape)
     rounding = {"nearest_mode": "round_prefer_ceil"} if mode == "nearest" else {}
     return w.op("Resize", *inputs, mode=mode, coordinate_transformation_mode=pixels, **rounding)
 
 
-@writes("Quantize", "Dequantize")
-def quantize(w: Emitter, node: Node, *inputs: X, axis: int | None) -> X:
+@spells("Quantize", "Dequantize")
+def quantize(w: Writer, node: Node, *inputs: X, axis: int | None) -> X:
     return w.op(f"{node.op}Linear", *inputs, axis=axis)
 
 
-@writes("RandomUniform", "RandomNormal")
-def random(w: Emitter, node: Node, *, shape: sizes.Sizes, dtype: DType) -> X:
+@spells("RandomUniform", "RandomNormal")
+def random(w: Writer, node: Node, *, shape: sizes.Sizes, dtype: DType) -> X:
     if shape and sizes.is_static(shape):
         return w.op(node.op, shape=shape, dtype=int(element_type(dtype)))
     return w.op(f"{node.op}Like", w.op("Expand", w.constant(0, dtype), w.vector(shape)))

@@ -15,8 +15,8 @@ from hlo2graph.backends.torch.python.expressions import (
     binary,
     call,
 )
-from hlo2graph.backends.torch.scope import Scope
-from hlo2graph.backends.torch.spelling.registry import dim, spells
+from hlo2graph.backends.torch.spellings.registry import dim, spells
+from hlo2graph.backends.torch.writer import Writer
 from hlo2graph.graph import Node, Value
 from hlo2graph.hlo.dtypes import F32, F64
 
@@ -47,37 +47,37 @@ def biased_product(node: Node) -> tuple[Value, Value] | None:
     return None
 
 
-def linear(scope: Scope, x: Value, weight: Value, *bias: Value) -> Expression:
+def linear(w: Writer, x: Value, weight: Value, *bias: Value) -> Expression:
     """`x @ weight + bias`."""
     if weight.op == "Transpose":
-        transposed = scope.tensor(weight.inputs[0])
+        transposed = w.tensor(weight.inputs[0])
     else:
-        transposed = attribute(scope.tensor(weight), "T")
-    return call("F.linear", scope.tensor(x), transposed, *scope.tensors(bias))
+        transposed = attribute(w.tensor(weight), "T")
+    return call("F.linear", w.tensor(x), transposed, *w.tensors(bias))
 
 
 @spells("MatMul", bulk=Bulk.LAYER)
-def _matmul(scope: Scope, node: Node) -> Expression:
+def _matmul(w: Writer, node: Node) -> Expression:
     a, b = node.inputs
     if b.rank == 2 and b.op == "Transpose" and b.inputs[0].const is not None:
-        return linear(scope, a, b)
-    return binary(scope.tensor(a), "@", scope.tensor(b))
+        return linear(w, a, b)
+    return binary(w.tensor(a), "@", w.tensor(b))
 
 
 @spells("Gemm", bulk=Bulk.LAYER)
-def _gemm(scope: Scope, node: Node) -> Expression:
+def _gemm(w: Writer, node: Node) -> Expression:
     if node.attrs["transpose_b"]:
-        return call("F.linear", *scope.tensors(node.inputs))
-    return linear(scope, *node.inputs)
+        return call("F.linear", *w.tensors(node.inputs))
+    return linear(w, *node.inputs)
 
 
 @spells("Conv", "ConvTranspose", bulk=Bulk.LAYER)
-def _convolution(scope: Scope, node: Node) -> Expression:
+def _convolution(w: Writer, node: Node) -> Expression:
     attrs, is_transposed = node.attrs, node.op == "ConvTranspose"
     extra = [low - high for low, high in zip(attrs["low"], attrs["high"], strict=True)]
     return call(
         f"F.conv{'_transpose' * is_transposed}{node.output.rank - 2}d",
-        *scope.tensors(node.inputs),
+        *w.tensors(node.inputs),
         stride=_per_axis(attrs["strides"], 1),
         padding=_per_axis(attrs["low"], 0),
         output_padding=_per_axis(extra, 0) if is_transposed else None,
@@ -87,12 +87,12 @@ def _convolution(scope: Scope, node: Node) -> Expression:
 
 
 @spells("MaxPool", "AveragePool", bulk=Bulk.LAYER)
-def _pool(scope: Scope, node: Node) -> Expression:
+def _pool(w: Writer, node: Node) -> Expression:
     attrs = node.attrs
     skips_padding = any(attrs["low"]) and not attrs.get("count_padding", True)
     return call(
         f"F.{'max' if node.op == 'MaxPool' else 'avg'}_pool{node.output.rank - 2}d",
-        scope.tensor(node.inputs[0]),
+        w.tensor(node.inputs[0]),
         kernel_size=_per_axis(attrs["kernel"]),
         stride=None if attrs["strides"] == attrs["kernel"] else _per_axis(attrs["strides"]),
         padding=_per_axis(attrs["low"], 0),
@@ -102,11 +102,11 @@ def _pool(scope: Scope, node: Node) -> Expression:
 
 
 @spells("Resize", bulk=Bulk.LAYER)
-def _resize(scope: Scope, node: Node) -> Expression:
+def _resize(w: Writer, node: Node) -> Expression:
     is_linear = node.attrs["mode"] == "linear"
     return call(
         "F.interpolate",
-        scope.tensor(node.inputs[0]),
+        w.tensor(node.inputs[0]),
         size=node.attrs["shape"],
         mode='"bilinear"' if is_linear else '"nearest-exact"',
         align_corners=(is_linear and node.attrs["align_corners"]) or None,
@@ -114,17 +114,17 @@ def _resize(scope: Scope, node: Node) -> Expression:
 
 
 @spells("Softmax", "LogSoftmax")
-def _softmax(scope: Scope, node: Node) -> Expression:
+def _softmax(w: Writer, node: Node) -> Expression:
     (x,), function = node.inputs, "F.softmax" if node.op == "Softmax" else "F.log_softmax"
-    return call(function, scope.tensor(x), dim=dim(node.attrs["axis"], x.rank))
+    return call(function, w.tensor(x), dim=dim(node.attrs["axis"], x.rank))
 
 
 @spells("LayerNormalization", "RMSNormalization", bulk=Bulk.LAYER)
-def _normalization(scope: Scope, node: Node) -> Expression:
-    x, *weights = scope.tensors(node.inputs)
+def _normalization(w: Writer, node: Node) -> Expression:
+    x, *weights = w.tensors(node.inputs)
     if len(weights) == 1 and _is_one(node.inputs[1]):
         weights = []
-    shape, epsilon = scope.sizes(node.output.shape[node.attrs["axis"] :]), _setting(node, "epsilon")
+    shape, epsilon = w.sizes(node.output.shape[node.attrs["axis"] :]), _setting(node, "epsilon")
     if node.op == "RMSNormalization":
         return call("F.rms_norm", x, shape, *weights, eps=epsilon)
     eps = None if epsilon == _DEFAULT_EPSILON else epsilon
@@ -132,21 +132,21 @@ def _normalization(scope: Scope, node: Node) -> Expression:
 
 
 @spells("BatchNormalization", bulk=Bulk.LAYER)
-def _batch_norm(scope: Scope, node: Node) -> Expression:
-    x, scale, bias, mean, variance = scope.tensors(node.inputs)
+def _batch_norm(w: Writer, node: Node) -> Expression:
+    x, scale, bias, mean, variance = w.tensors(node.inputs)
     epsilon = _setting(node, "epsilon")
     eps = None if epsilon == _DEFAULT_EPSILON else epsilon
-    if (group := scope.sections.batch_norm(node.inputs[1:])) is not None:
+    if (group := w.sections.batch_norm(node.inputs[1:])) is not None:
         return call("batch_norm", x, group, eps=eps)
     return call("F.batch_norm", x, mean, variance, scale, bias, eps=eps)
 
 
 @spells("Attention", bulk=Bulk.LAYER)
-def _attention(scope: Scope, node: Node) -> Expression:
+def _attention(w: Writer, node: Node) -> Expression:
     features, scale = node.inputs[0].shape[-1], _setting(node, "scale")
     rounding = 2 * np.finfo(F64 if node.output.dtype == F64 else F32).eps
     is_usual = (
         isinstance(features, int) and abs(node.attrs["scale"] * features**0.5 - 1) <= rounding
     )
-    xs = scope.tensors(node.inputs)
+    xs = w.tensors(node.inputs)
     return call("F.scaled_dot_product_attention", *xs, scale=None if is_usual else scale)

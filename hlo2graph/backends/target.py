@@ -1,0 +1,47 @@
+"""The one interface of all backends: a format, with its options settled for one graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from hlo2graph.backends.legalize import Kernels, legalize
+from hlo2graph.graph import Graph, Rule
+from hlo2graph.optimize import Pass
+
+Step: TypeAlias = Callable[[Graph], Graph]
+
+
+@dataclass(frozen=True)
+class Written:
+    """What a writer gives: the model itself, or else the number of nodes in its file."""
+
+    model: Any = None
+    nodes: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    name: str  # as a refusal calls it
+    details: Sequence[str] = ()  # what was settled, such as "opset 20", for the summary
+    keeps_weights: bool = False  # they will be trained, so they stay apart, under their names
+    tuning: Sequence[Pass] = ()  # the optimizer's last passes, for this runtime's speed alone
+    before: Sequence[Step] = ()  # the types that it holds, and the guards of ops that it has
+    kernels: Kernels
+    special: Sequence[Rule] = ()  # for what a table cannot say; these are asked first
+    after: Sequence[Step] = ()  # guards and layouts, which make only ops that it has
+    write: Callable[[Graph, Path | None], Written]  # a legal graph, to a path or to memory
+
+    def has(self, op: str) -> bool:
+        return bool(self.kernels.get(op))
+
+    def legal(self, graph: Graph) -> Graph:
+        """The graph in the ops and types that `write` takes."""
+        for step in self.before:
+            graph = step(graph)
+        graph = legalize(graph, self.name, self.kernels, self.special)
+        for step in self.after:
+            graph = step(graph)
+        return graph

@@ -1,6 +1,0 @@
-"""How each op is written in PyTorch, a file for each family."""
-
-from hlo2graph.backends.torch.spelling import elementwise, layers, reductions, shapes  # noqa: F401
-from hlo2graph.backends.torch.spelling.registry import SPELLINGS
-
-__all__ = ["SPELLINGS"]
