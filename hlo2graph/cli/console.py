@@ -56,18 +56,24 @@ def table(
     always: bool = False,
 ) -> None:
     """Print indented columns. `right` names those to align right; empty headers are not shown."""
-    lines = [[_cell(cell) for cell in row] for row in rows]
-    if any(headers):
-        lines.insert(0, [Styled(header, "dim") for header in headers])
-    widths = [max(len(cell.text) for cell in column) for column in zip(*lines, strict=True)]
-    for line in lines:
-        parts: list[object] = []
-        for header, width, cell in zip(headers, widths, line, strict=True):
-            padding = " " * (width - len(cell.text))
-            parts += ["  " + padding, cell] if header in right else ["  ", cell, padding]
-        while parts and not _styled(parts[-1]).text.strip():
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    grid = Table(box=None, padding=(0, 0, 0, 2), show_header=any(headers), header_style="dim")
+    for header in headers:
+        grid.add_column(Text(header), justify="right" if header in right else "left")
+    for row in rows:
+        grid.add_row(*(Text(*_cell(cell)) for cell in row))
+    for line in Console(width=sys.maxsize).render_lines(grid, pad=False):  # no cell wraps
+        parts = [Styled(part.text, str(part.style or "")) for part in line]
+        while parts and not parts[-1].text.strip():
             parts.pop()
-        say(*parts, always=always)
+        say(
+            *parts[:-1],
+            *(Styled(text.rstrip(), style) for text, style in parts[-1:]),
+            always=always,
+        )
 
 
 @contextlib.contextmanager
@@ -91,9 +97,11 @@ def progress(label: str) -> Iterator[None]:
         yield
 
 
-def size(count: float) -> str:
-    """A number of bytes, as people say it: `512 B`, `1.5 kB`, `102 MB`."""
-    return scaled(count, "B")
+def size(count: int) -> str:
+    """A number of bytes, as people say it: `512 bytes`, `1.5 kB`, `102.4 MB`."""
+    from rich.filesize import decimal
+
+    return decimal(count)
 
 
 def scaled(count: float, unit: str) -> str:

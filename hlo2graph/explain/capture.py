@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.readers.forms import dumps
+from hlo2graph.readers import detect
 from hlo2graph.readers.forms.choice import Candidate
 
 _RECORD = ".hlo2graph-capture"  # names what a capture wrote, which is all that the next may remove
@@ -46,7 +46,7 @@ def capture(command: Sequence[str], folder: Path, *, auto_cluster: bool = False)
         ) as scratch:
             variables = environment(os.environ, Path(scratch), auto_cluster=auto_cluster)
             exit_code, interrupted = _run(command, variables)
-            if not dumps.modules(scratch):
+            if not detect.modules_in(scratch):
                 if interrupted:
                     raise KeyboardInterrupt
                 raise _nothing_compiled(variables, exit_code, auto_cluster)
@@ -56,7 +56,7 @@ def capture(command: Sequence[str], folder: Path, *, auto_cluster: bool = False)
             f"cannot write {folder}: {error.strerror or error}",
             fix="choose a folder that can be written, and has room",
         ) from error
-    return Capture(dumps.modules(folder), exit_code, interrupted)
+    return Capture(detect.modules_in(folder), exit_code, interrupted)
 
 
 def environment(base: Mapping[str, str], folder: Path, *, auto_cluster: bool) -> dict[str, str]:

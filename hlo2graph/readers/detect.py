@@ -8,21 +8,21 @@ import io
 import os
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module
-from hlo2graph.readers.forms import proto
+from hlo2graph.readers.forms import dumps, proto
 from hlo2graph.readers.forms.choice import Candidate, choose
 from hlo2graph.readers.input import limits, saved_text, wrong_files
 from hlo2graph.readers.input.mapped_file import read_file
 
-_GZIP = b"\x1f\x8b"
-_MLIR_BYTECODE = b"ML\xefR"
+_HEAD = 65536  # bytes; enough to tell a form
 _INLINE = re.compile(r"\n|^(?:HloModule|module|func\.func) .*\{")  # a program, and not a path
 _NAME = re.compile(r"(?:HloModule %?|module @)([\w.-]+)")
 
@@ -37,6 +37,9 @@ class _Request:
         if self.wrappers == limits.WRAPPERS:
             raise limits.past_limit("the program is packed too many times over", limits.WRAPPERS)
         return replace(self, wrappers=self.wrappers + 1)
+
+
+_Reader = Callable[[memoryview, _Request], Module]
 
 
 def read(
@@ -70,32 +73,23 @@ def read(
     return read(program, module=module, entry=entry)
 
 
-def holds_program(path: Path) -> bool:
-    """A quick look at the start of a file, for folders that hold other files too."""
-    from hlo2graph.readers.forms import jax_export
+def modules_in(source: str | os.PathLike[str]) -> list[Candidate]:
+    """The modules of a dump folder. Any other source, a saved model's folder too, has none."""
+    with contextlib.suppress(OSError):  # `read` says what is wrong with the path
+        if (folder := Path(source)).is_dir() and not _container(folder):
+            return dumps.modules(folder, _holds_program, read)
+    return []
 
+
+def _holds_program(path: Path) -> bool:
+    """A quick look at the start of a file, for folders that hold other files too."""
     try:
-        data = read_file(path)
-        if data[:2] == _GZIP:
-            data = memoryview(zlib.decompressobj(wbits=31).decompress(data[:65536], 65536))
-        wrong_files.refuse_known_binary(data)
-        if data[:4] == _MLIR_BYTECODE:
-            return True
-        if (text := saved_text.decode(data[:65536])) is not None:
-            return any(saved_text.programs(text))
-        return proto.looks_like(data) or jax_export.looks_like(data)
+        head = read_file(path)[:_HEAD]
+        if _reader(head) is _read_gzip:
+            head = memoryview(zlib.decompressobj(wbits=31).decompress(head, _HEAD))
+        return _reader(head) is not _read_saved_text or any(saved_text.programs(_decode(head)))
     except (ConversionError, zlib.error):
         return False
-
-
-def modules_in(source: Path) -> list[Candidate]:
-    """The modules of a dump folder. Any other source, a saved model's folder too, has none."""
-    from hlo2graph.readers.forms import dumps
-
-    with contextlib.suppress(OSError):  # `read` says what is wrong with the path
-        if source.is_dir() and not _container(source):
-            return dumps.modules(source)
-    return []
 
 
 def _read_path(path: Path, request: _Request) -> Module:
@@ -134,9 +128,7 @@ def _read_folder(folder: Path, request: _Request) -> Module:
         from hlo2graph.readers.forms import torch_xla
 
         return _only_entry(torch_xla.read(folder), request)
-    from hlo2graph.readers.forms import dumps
-
-    if not (candidates := dumps.modules(folder)):
+    if not (candidates := dumps.modules(folder, _holds_program, read)):
         raise ConversionError(
             f"the folder {str(folder)!r} holds no XLA program",
             fix="pass a SavedModel, a folder saved by PyTorch/XLA, or one filled by --xla_dump_to;"
@@ -146,26 +138,22 @@ def _read_folder(folder: Path, request: _Request) -> Module:
 
 
 def _read_bytes(data: memoryview, request: _Request) -> Module:
-    if data[:2] == _GZIP:
-        return _read_bytes(_gunzip(data), request.unwrapped())
+    return _reader(data)(data, request)
+
+
+def _reader(data: memoryview) -> _Reader:
     wrong_files.refuse_known_binary(data)
-    if data[:4] != _MLIR_BYTECODE and (text := saved_text.decode(data)) is not None:
-        return _read_text(text, request)
-    module = _read_binary(data, request)
-    only = Candidate("0", module.name, len(data), lambda: module)
-    return choose([only], request.module, "the file").read()
+    return next((reader for test, reader in _FORMS if test(data)), _read_saved_text)
 
 
-def _read_binary(data: memoryview, request: _Request) -> Module:
-    if data[:4] == _MLIR_BYTECODE:
-        return _read_mlir(data, request)
-    if proto.looks_like(data):
-        return _only_entry(proto.read(data), request)
-    from hlo2graph.readers.forms import jax_export
+def _read_saved_text(data: memoryview, request: _Request) -> Module:
+    return _read_text(_decode(data), request)
 
-    if jax_export.looks_like(data):
-        return _only_entry(jax_export.read(data), request)
-    raise wrong_files.unknown_binary()
+
+def _decode(data: memoryview) -> str:
+    if (text := saved_text.decode(data)) is None:
+        raise wrong_files.unknown_binary()
+    return text
 
 
 def _read_text(text: str, request: _Request) -> Module:
@@ -212,7 +200,7 @@ def _only_entry(module: Module, request: _Request) -> Module:
     return module
 
 
-def _gunzip(data: memoryview) -> memoryview:
+def _read_gzip(data: memoryview, request: _Request) -> Module:
     unpacked = bytearray()
     try:
         with gzip.open(io.BytesIO(data)) as file:
@@ -223,4 +211,35 @@ def _gunzip(data: memoryview) -> memoryview:
         raise ConversionError(
             f"the gzip file is truncated or corrupt: {error}", fix="copy or download it again"
         ) from None
-    return memoryview(unpacked).toreadonly()
+    return _read_bytes(memoryview(unpacked).toreadonly(), request.unwrapped())
+
+
+def _one_module(read_it: _Reader) -> _Reader:
+    """The reader of a form that holds one module, which the request may still name."""
+
+    def reader(data: memoryview, request: _Request) -> Module:
+        module = read_it(data, request)
+        only = Candidate("0", module.name, len(data), lambda: module)
+        return choose([only], request.module, "the file").read()
+
+    return reader
+
+
+def _one_entry(read_it: Callable[[memoryview], Module]) -> _Reader:
+    return _one_module(lambda data, request: _only_entry(read_it(data), request))
+
+
+def _jax_export() -> ModuleType:
+    """Imported late, since it brings the StableHLO reader, which a proto does not need."""
+    from hlo2graph.readers.forms import jax_export
+
+    return jax_export
+
+
+# The binary forms: a test of the first bytes, and the reader. What passes no test is text.
+_FORMS: list[tuple[Callable[[memoryview], bool], _Reader]] = [
+    (lambda data: data[:2] == b"\x1f\x8b", _read_gzip),
+    (lambda data: data[:4] == b"ML\xefR", _one_module(_read_mlir)),
+    (proto.looks_like, _one_entry(proto.read)),
+    (lambda data: _jax_export().looks_like(data), _one_entry(lambda x: _jax_export().read(x))),
+]

@@ -59,8 +59,14 @@ def test_table_aligns_and_keeps_a_cell_on_its_line(capsys):
     assert capsys.readouterr().out == "  name    n\n  a\\nb    1\n  c     100\n"
 
 
+def test_table_neither_wraps_nor_reads_markup(capsys):
+    long = "[red]x[/red] :smile: " * 20 + "."
+    console.table(["", ""], [["漢", long], ["abc", "d"], ["e", ""]])
+    assert capsys.readouterr().out == f"  漢   {long}\n  abc  d\n  e\n"
+
+
 @pytest.mark.parametrize(
-    ("count", "text"), [(0, "0 B"), (999, "999 B"), (1500, "1.5 kB"), (999_999, "1 MB")]
+    ("count", "text"), [(0, "0 bytes"), (999, "999 bytes"), (1500, "1.5 kB"), (10**6, "1.0 MB")]
 )
 def test_sizes(count, text):
     assert console.size(count) == text

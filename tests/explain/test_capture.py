@@ -11,7 +11,7 @@ import pytest
 
 import hlo2graph
 from hlo2graph.explain.capture import environment
-from hlo2graph.readers.forms import dumps
+from hlo2graph.readers import detect
 
 (MODULE,) = (Path(__file__).parents[2] / "golden").glob("tf_int16/model.*")
 INTS = """
@@ -57,7 +57,7 @@ def capture(command, tmp_path, monkeypatch):
 
 
 def converted_result(folder, signature, *inputs):
-    (module,) = [module for module in dumps.modules(folder) if module.signature == signature]
+    (module,) = [module for module in detect.modules_in(folder) if module.signature == signature]
     model = hlo2graph.convert(folder, module=module.id)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     names = [given.name for given in session.get_inputs()]
@@ -134,14 +134,14 @@ def test_only_an_earlier_capture_is_replaced_and_only_by_a_good_one(capture):
     capture(DUMPING, "first")
     Path("dump/notes.txt").write_text("mine")
     assert capture("pass")[0] == 2
-    assert [module.name for module in dumps.modules("dump")] == ["first"]
+    assert [module.name for module in detect.modules_in("dump")] == ["first"]
     assert capture(DUMPING, "second")[0] == 0
-    assert [module.name for module in dumps.modules("dump")] == ["second"]
+    assert [module.name for module in detect.modules_in("dump")] == ["second"]
     assert Path("dump/notes.txt").read_text() == "mine"
 
     Path("dump/module_0009.theirs.before_optimizations.txt").touch()
     code, _, err = capture(DUMPING, "third")
-    assert (code, "holds another dump" in err, len(dumps.modules("dump"))) == (2, True, 2)
+    assert (code, "holds another dump" in err, len(detect.modules_in("dump"))) == (2, True, 2)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="sends SIGINT to a process group")

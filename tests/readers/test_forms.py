@@ -16,8 +16,7 @@ from google.protobuf import json_format, text_format
 from hlo2graph import ConversionError
 from hlo2graph.hlo import Elided
 from hlo2graph.hlo.printer import format_module
-from hlo2graph.readers import load
-from hlo2graph.readers.forms import dumps
+from hlo2graph.readers import detect, load
 from hlo2graph.readers.input import limits
 from tests.readers.hlo_programs import ADD, DENSE, entry, message, named, serialized
 
@@ -203,7 +202,7 @@ def test_a_folder_that_xla_dumped(tmp_path):
         jax.jit(scale)(np.ones(20, np.float32)), jax.jit(shift)(np.int32(1))
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(program)], cwd=tmp_path, check=True)
-    scale, shift = sorted(dumps.modules(tmp_path), key=lambda found: found.name)
+    scale, shift = sorted(detect.modules_in(tmp_path), key=lambda found: found.name)
     assert (scale.name, scale.signature) == ("jit_scale", "(f32[20]) -> f32[20]")
     assert scale.path.name.endswith(".before_optimizations.hlo.pb")
     with pytest.raises(ConversionError, match=r"(?s)holds 2 modules.*jit_shift.*--module"):

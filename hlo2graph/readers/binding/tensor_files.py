@@ -1,10 +1,8 @@
-"""The arrays of a .safetensors or .npz file, as views of it wherever they are stored whole."""
+"""The arrays of a .safetensors or .npz file. Those of safetensors are views of it."""
 
 from __future__ import annotations
 
-import io
 import json
-import math
 import struct
 import tokenize
 import zipfile
@@ -29,20 +27,20 @@ _SAFETENSORS_TYPES = {
     "F8_E8M0": dtypes.BY_NAME["f8e8m0fnu"],
 }
 _RESAVE = "save the weights with safetensors, or with numpy.savez(path, **{name: array})"
-_NPY_HEADER_LIMIT = 2**14
 
 
 def read_arrays(path: Path) -> dict[str, np.ndarray]:
     data = read_file(path)
     try:
         if data[:2] == b"PK":
-            return _npz(path, data)
+            return _npz(path, len(data))
         if data[8:9] == b"{":
             return _safetensors(data)
     except (
         AttributeError,
         EOFError,
         KeyError,
+        MemoryError,  # a header may claim any size
         OSError,
         OverflowError,
         RuntimeError,
@@ -77,41 +75,24 @@ def _safetensors(data: memoryview) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _npz(path: Path, data: memoryview) -> dict[str, np.ndarray]:
-    with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
+def _npz(path: Path, size: int) -> dict[str, np.ndarray]:
+    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+        assert archive.zip is not None
+        members = archive.zip.infolist()
         if not all(member.filename.endswith(".npy") for member in members):
             raise ConversionError(
                 f"the weights file {str(path)!r} is a zip archive of more than arrays;"
                 " a PyTorch checkpoint is a pickle, which is never loaded",
                 _RESAVE,
             )
-        limits.check_unpacked(sum(member.file_size for member in members), len(data))
-        return {
-            member.filename.removesuffix(".npy"): _npy(_member(archive, member, data))
-            for member in members
-        }
-
-
-def _member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, data: memoryview) -> memoryview:
-    if member.compress_type != zipfile.ZIP_STORED:
-        with archive.open(member) as file:
-            return memoryview(file.read(member.file_size))
-    name_and_extra = sum(struct.unpack_from("<HH", data, member.header_offset + 26))
-    stored = data[member.header_offset + 30 + name_and_extra :][: member.file_size]
-    if zlib.crc32(stored) != member.CRC:
-        raise ValueError(f"{member.filename} fails its checksum")
-    return stored
-
-
-def _npy(data: memoryview) -> np.ndarray:
-    head = io.BytesIO(data[:_NPY_HEADER_LIMIT])
-    old = np.lib.format.read_magic(head) == (1, 0)
-    read_header = (
-        np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0
-    )
-    shape, fortran, dtype = read_header(head)
-    if dtype.hasobject:
-        raise ConversionError("the weights hold pickled objects, which are never loaded", _RESAVE)
-    flat = np.frombuffer(data[head.tell() :], dtype, math.prod(shape))
-    return flat.reshape(shape, order="F" if fortran else "C")
+        limits.check_unpacked(sum(member.file_size for member in members), size)
+        try:
+            arrays = dict(archive)
+        except ValueError as error:
+            if "allow_pickle" not in str(error):
+                raise
+            reason = "the weights hold pickled objects, which are never loaded"
+            raise ConversionError(reason, _RESAVE) from None
+    if not all(isinstance(array, np.ndarray) for array in arrays.values()):
+        raise ValueError("a member is no NumPy array")
+    return arrays

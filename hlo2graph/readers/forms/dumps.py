@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.hlo import Module
 from hlo2graph.names import Namespace
-from hlo2graph.readers import detect
 from hlo2graph.readers.forms.choice import Candidate
 
 # XLA writes a module at several stages, among files that hold none. Only names tie them together.
@@ -22,18 +21,21 @@ _DUMPED = re.compile(
 )
 
 
-def modules(folder: str | os.PathLike[str]) -> list[Candidate]:
+def modules(
+    folder: Path, holds_program: Callable[[Path], bool], read: Callable[[Path], Module]
+) -> list[Candidate]:
     """One entry for each module, largest first, at the stage that converts best."""
-    root = Path(folder).resolve()
+    root = folder.resolve()
     try:
-        paths = sorted(path for path in Path(folder).iterdir() if path.is_file())
+        paths = sorted(path for path in folder.iterdir() if path.is_file())
     except OSError as error:
         raise ConversionError(f"cannot read {str(folder)!r}: {error.strerror}") from None
     paths = [path for path in paths if path.resolve().is_relative_to(root)]
     ids = Namespace(".")
+    others = ((str(n), path.name, path) for n, path in enumerate(filter(holds_program, paths)))
     found = [
-        Candidate(ids.claim(id_), name, path.stat().st_size, partial(detect.read, path), path)
-        for id_, name, path in list(_dumped(paths)) or _recognised(paths)
+        Candidate(ids.claim(id_), name, path.stat().st_size, partial(read, path), path)
+        for id_, name, path in list(_dumped(paths)) or others
     ]
     return sorted(found, key=lambda candidate: -candidate.size)
 
@@ -52,8 +54,3 @@ def _dumped(paths: list[Path]) -> Iterator[tuple[str, str, Path]]:
 def _preference(match: re.Match[str]) -> tuple[bool, bool]:
     """A proto before text, which lacks large constants; then the module before optimization."""
     return match["suffix"] == ".txt", match["stage"] != "before_optimizations"
-
-
-def _recognised(paths: list[Path]) -> Iterator[tuple[str, str, Path]]:
-    for number, path in enumerate(filter(detect.holds_program, paths)):
-        yield str(number), path.name, path

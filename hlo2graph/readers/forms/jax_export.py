@@ -10,6 +10,9 @@ import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from flatbuffers import number_types
+from flatbuffers.table import Table
+
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Dim, Input, Module, Shape, Symbol, dtypes
 from hlo2graph.hlo.shape import agree
@@ -28,6 +31,7 @@ _DTYPES = """
     f8e4m3fnuz f8e5m2 f8e5m2fnuz pred f8e4m3 f8e3m4 f8e8m0fnu f4e2m1fn
 """.split()  # noqa: SIM905
 _KEY_WORDS = {27: 2, 28: 4, 29: 4}  # a PRNG key is so many u32
+_DAMAGED = (struct.error, IndexError, TypeError, ValueError)  # from a read outside the file
 
 Path = tuple[int | str, ...]
 
@@ -44,9 +48,9 @@ def looks_like(data: mlir.Source) -> bool:
     """There is no magic number, so this checks that the root table has an export's first slots."""
     try:
         root = _root(data)
-        aligned = root.at % 4 == 0 and 8 <= root.at <= 256 and 0 < root.slots < root.at
-        return aligned and all(root.field(slot) for slot in (_NAME, _IN_TREE, _OUT_TREE, _MODULE))
-    except struct.error:
+        slots = (_NAME, _IN_TREE, _OUT_TREE, _MODULE)
+        return root.Pos in range(8, 257, 4) and all(map(root.field, slots))
+    except _DAMAGED:
         return False
 
 
@@ -54,16 +58,12 @@ def read(data: mlir.Source) -> Module:
     try:
         root = _root(data)
         unique = [_shape(aval) for aval in root.tables(_UNIQUE_AVALS)]
-        inputs = _leaves(
-            root, _IN_TREE, _IN_AVALS, [unique[i] for i in root.ints(_IN_INDICES, "I")]
-        )
-        outputs = _leaves(
-            root, _OUT_TREE, _OUT_AVALS, [unique[i] for i in root.ints(_OUT_INDICES, "I")]
-        )
-        code, name = (root.blob(root.follow(root.field(slot))) for slot in (_MODULE, _NAME))
+        inputs = _leaves(root, _IN_TREE, _IN_AVALS, [unique[i] for i in root.ints(_IN_INDICES)])
+        outputs = _leaves(root, _OUT_TREE, _OUT_AVALS, [unique[i] for i in root.ints(_OUT_INDICES)])
+        code, name = root.table(_MODULE).blob(), root.table(_NAME).blob()
         platforms = root.strings(_PLATFORMS)
-        kept = root.ints(_KEPT, "H")
-    except (struct.error, ValueError, IndexError):
+        kept = root.ints(_KEPT, number_types.Uint16Flags)
+    except _DAMAGED:
         raise ConversionError(
             "this jax.export file is cut off or damaged", fix="copy or serialize it again"
         ) from None
@@ -119,58 +119,41 @@ def _named(actual: Shape, declared: Shape) -> Shape:
     return replace(actual, dims=tuple(a if isinstance(a, int) else b for a, b in pairs))
 
 
-@dataclass(frozen=True)
-class _Table:
-    """A flatbuffer table. Every read is checked against the end of the data."""
-
-    data: memoryview
-    at: int
-
-    def number(self, code: str, at: int) -> int:
-        if at < 0:
-            raise struct.error
-        return int(struct.unpack_from(f"<{code}", self.data, at)[0])
-
-    @property
-    def slots(self) -> int:
-        return self.at - self.number("i", self.at)
+class _Table(Table):
+    """A flatbuffer table, whose fields are read by their slots. An absent vector is empty."""
 
     def field(self, slot: int) -> int:
-        """Where a field lies; 0 if it is absent."""
-        entry = 4 + 2 * slot
-        present = entry < self.number("H", self.slots)
-        offset = self.number("H", self.slots + entry) if present else 0
-        return offset and self.at + offset
+        return self.Offset(4 + 2 * slot)
 
-    def follow(self, at: int) -> int:
-        return at + self.number("I", at)
+    def follow(self, at: int) -> _Table:
+        return _Table(self.Bytes, self.Indirect(at))
+
+    def table(self, slot: int) -> _Table:
+        return self.follow(self.Pos + self.field(slot))
 
     def byte(self, slot: int) -> int:
-        return self.number("B", at) if (at := self.field(slot)) else 0
+        return self.GetSlot(4 + 2 * slot, 0, number_types.Uint8Flags)
 
-    def blob(self, at: int) -> memoryview:
-        if (end := at + 4 + self.number("I", at)) > len(self.data):
-            raise struct.error
-        return self.data[at + 4 : end]
+    def blob(self) -> memoryview:
+        """The bytes of the string or vector that lies here. `String` would copy them."""
+        size = self.Get(number_types.Uint32Flags, self.Pos)
+        if len(view := self.Bytes[self.Pos + 4 :][:size]) < size:
+            raise IndexError
+        return view
 
-    def ints(self, slot: int, code: str) -> tuple[int, ...]:
-        if not self.field(slot):
-            return ()
-        start = self.follow(self.field(slot))
-        return struct.unpack_from(f"<{self.number('I', start)}{code}", self.data, start + 4)
+    def ints(self, slot: int, kind: type = number_types.Uint32Flags) -> list[int]:
+        return self.GetVectorAsNumpy(kind, at).tolist() if (at := self.field(slot)) else []
 
     def tables(self, slot: int) -> list[_Table]:
-        offsets = self.ints(slot, "I")
-        start = self.follow(self.field(slot)) + 4
-        return [_Table(self.data, start + 4 * i + offset) for i, offset in enumerate(offsets)]
+        count = len(self.ints(slot))
+        return [self.follow(self.Vector(self.field(slot)) + 4 * i) for i in range(count)]
 
     def strings(self, slot: int) -> list[str]:
-        return [str(self.blob(item.at), "utf-8") for item in self.tables(slot)]
+        return [str(item.blob(), "utf-8") for item in self.tables(slot)]
 
 
 def _root(data: mlir.Source) -> _Table:
-    start = _Table(memoryview(data), 0)
-    return replace(start, at=start.follow(0))
+    return _Table(memoryview(data), 0).follow(0)
 
 
 def _shape(aval: _Table) -> Shape:
@@ -184,7 +167,7 @@ def _shape(aval: _Table) -> Shape:
 
 def _leaves(root: _Table, tree: int, avals: int, shapes: list[Shape]) -> list[Leaf]:
     shapes = shapes or [_shape(aval) for aval in root.tables(avals)]
-    paths = _paths(_Table(root.data, root.follow(root.field(tree))))
+    paths = _paths(root.table(tree))
     return [Leaf(path, shape) for path, shape in zip(paths, shapes, strict=True)]
 
 
@@ -193,9 +176,9 @@ def _paths(tree: _Table) -> Iterator[Path]:
     seen: set[int] = set()
     while pending:
         node, path = pending.pop()
-        if node.at in seen or len(path) > 1000:  # JAX shares no node; a file that did could explode
+        if node.Pos in seen or len(path) > 1000:  # JAX shares no node; sharing could explode
             raise ValueError
-        seen.add(node.at)
+        seen.add(node.Pos)
         if node.byte(_KIND) == _LEAF:
             yield path
         children = node.tables(_CHILDREN)

@@ -6,25 +6,18 @@ What is cut away leaves blanks behind, so that a syntax error has the line and c
 from __future__ import annotations
 
 import ast
-import codecs
 import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, cast
 
+import charset_normalizer
+
 from hlo2graph.errors import ConversionError
 
 Kind = Literal["hlo", "mlir", "pbtxt", "json"]
 
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_CONTROL = re.compile(rb"[\x00-\x07\x0e-\x1a\x1c-\x1f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _LOOKALIKES = {"\u00a0": " ", "\u202f": " ", "\u200b": "", "\ufeff": ""}
 
@@ -73,16 +66,8 @@ class Program:
 
 def decode(data: memoryview) -> str | None:
     """The text that `data` holds, or None if it is binary."""
-    head = bytes(data[:4096])
-    encoding = next((name for bom, name in _BOMS.items() if head.startswith(bom)), None)
-    if encoding is None and len(head) >= 16:  # UTF-16 with no mark
-        even, odd = head[0:16:2], head[1:16:2]
-        if (all(even) and not any(odd)) or (all(odd) and not any(even)):
-            encoding = "utf-16-le" if all(even) else "utf-16-be"
-    if encoding is None and _CONTROL.search(head.rstrip(b"\x00\x1a")):
-        return None
-    # Only names and paths hold more than ASCII, so a wrong code page cannot change a value.
-    return str(data, encoding or "utf-8", "replace")
+    best = charset_normalizer.from_bytes(bytes(data)).best()
+    return None if best is None else str(best)
 
 
 def programs(text: str) -> Iterator[Program | bytes]:

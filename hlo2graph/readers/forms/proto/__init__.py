@@ -23,6 +23,11 @@ _ARGUMENTS = 2
 
 
 def looks_like(data: memoryview) -> bool:
+    """Text may start with a newline too, but never holds the tag of field 2, as any module does."""
+    return _starts_a_message(data) and b"\x12" in bytes(data[:4096])
+
+
+def _starts_a_message(data: memoryview) -> bool:
     return bytes(data[:1]) in _STARTS
 
 
@@ -47,7 +52,7 @@ def _layers(data: memoryview) -> list[memoryview]:
     layers = [data]
     while len(layers) < len(FORMS) and data:
         first = wire.first_field(data)
-        if first.number != 1 or not looks_like(data[first.body : first.end]):
+        if first.number != 1 or not _starts_a_message(data[first.body : first.end]):
             break
         first, *_ = wire.fields(data)  # all of them, to notice a file that is cut off
         data = data[first.body : first.end]
