@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hlo2graph.explain.loops import trip_count
-from hlo2graph.hlo import Computation, Instruction, Module, Type, WindowDim, dtypes, leaves
+from hlo2graph.hlo import Computation, Instruction, Module, Type, WindowDim, dtypes, leaves, opcodes
 
 _FREE = {
     "parameter",
@@ -21,16 +21,7 @@ _FREE = {
     "opt-barrier",
 }
 _PARTIAL_READS = {"slice", "dynamic-slice", "real-dynamic-slice", "gather", "dynamic-gather"}
-_MOVES = (
-    "broadcast concatenate copy copy-start copy-done iota pad reshape reverse transpose "
-    "dynamic-broadcast dynamic-iota dynamic-pad dynamic-reshape dynamic-update-slice "
-    "get-dimension-size set-dimension-size all-gather all-gather-start all-gather-done all-to-all "
-    "all-reduce-done collective-permute collective-permute-start collective-permute-done "
-    "async-done domain infeed outfeed send send-done recv recv-done"
-)
-_NO_ARITHMETIC = {*_FREE, *_PARTIAL_READS, *_MOVES.split()}
 _RUNS_ITS_CALLEES = {"call", "async-start", "while", "conditional", "scan"}
-_FLOPS_AN_ELEMENT = {"batch-norm-inference": 4, "batch-norm-training": 8, "batch-norm-grad": 12}
 _LARGEST = 10**30  # nested loops can pass what a float holds
 
 
@@ -93,7 +84,7 @@ class Estimate:
         return Counter(op.called)
 
     def _flops(self, op: Instruction) -> int:
-        if op.opcode in _NO_ARITHMETIC:
+        if not opcodes.find(op.opcode).flops:
             return 0
         if op.opcode == "while" and trip_count(op) is None:
             self._unknown["loops with no fixed trip count are counted once"] += 1
@@ -161,7 +152,7 @@ def _applications(op: Instruction) -> int:
             return size * operands[0][-1] // 3
         case "triangular-solve":
             return size * operands[0][-1]
-    return size * _FLOPS_AN_ELEMENT.get(op.opcode, 1)
+    return size * opcodes.find(op.opcode).flops
 
 
 def _taps(window: WindowDim, size: int, kernel: int, out: int) -> int:

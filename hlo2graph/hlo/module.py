@@ -35,7 +35,7 @@ class Metadata:
 
 @dataclass(eq=False, repr=False, slots=True)
 class Instruction:
-    """One operation. `hlo2graph.hlo.attributes` lists the attributes of each opcode."""
+    """One operation. `hlo2graph.hlo.opcodes` declares the attributes of each opcode."""
 
     name: str
     opcode: str

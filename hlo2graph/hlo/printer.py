@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from hlo2graph.hlo import dtypes
+from hlo2graph.hlo import dtypes, opcodes
 from hlo2graph.hlo.attributes import Elided, WindowDim
 from hlo2graph.hlo.module import Computation, Instruction, Metadata, Module
 from hlo2graph.hlo.shape import Shape, Type, leaves
@@ -18,26 +18,6 @@ from hlo2graph.names import Namespace
 
 Attributes = dict[str, Any]
 _SMALL = 10  # elements; XLA elides a larger constant too
-
-# Our name for an attribute, and XLA's, where they differ.
-_SPELLINGS = {
-    "branches": "branch_computations",
-    "computations": "called_computations",
-    "has_side_effect": "custom_call_has_side_effect",
-    "sizes": "dynamic_slice_sizes",
-    "target": "custom_call_target",
-    "lhs_batch": "lhs_batch_dims",
-    "rhs_batch": "rhs_batch_dims",
-    "lhs_contracting": "lhs_contracting_dims",
-    "rhs_contracting": "rhs_contracting_dims",
-    "lhs_ragged": "lhs_ragged_dims",
-    "rhs_group": "rhs_group_dims",
-}
-_OPTIONAL = {
-    *(name for name in _SPELLINGS if name not in ("sizes", "target")),
-    *("backend_config", "unique_indices", "operand_batching_dims", "start_indices_batching_dims"),
-    *("input_batching_dims", "scatter_indices_batching_dims"),
-}
 
 
 def format_module(module: Module) -> str:
@@ -89,11 +69,11 @@ class _Printer:
             attributes["dimensions"] = tuple(range(getattr(op.shape, "rank", 0)))
         if window := attributes.pop("window", None):
             attributes["window"] = _window(window) if isinstance(window, tuple) else window
-        suffix = "".join(
-            f", {_SPELLINGS.get(name, name)}={self.value(value)}"
-            for name, value in attributes.items()
-            if name not in _OPTIONAL or value
-        )
+        declared, suffix = opcodes.find(op.opcode).attributes, ""
+        for name, value in attributes.items():
+            attribute = declared.get(name) or opcodes.Attribute(name)
+            if not attribute.optional or value:
+                suffix += f", {attribute.text or name}={self.value(value)}"
         return f"{self.name(op)} = {self.type(op.shape)} {op.opcode}({inside}){suffix}"
 
     def literal(self, value: Any) -> str:

@@ -7,52 +7,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from hlo2graph.hlo import Computation, Instruction, Shape, Type, dtypes, format_type, shape_rules
+from hlo2graph.hlo import (
+    Computation,
+    Instruction,
+    Shape,
+    Type,
+    dtypes,
+    format_type,
+    opcodes,
+    shape_rules,
+)
 from hlo2graph.hlo.shape import agree
 from hlo2graph.hlo.shape_rules import Malformed, require
 
-_UNARY = """abs acos acosh asin asinh atanh cbrt ceil convert cosh cosine count-leading-zeros erf
-    exponential exponential-minus-one floor imag is-finite log log-plus-one logistic negate not
-    popcnt real reduce-precision round-nearest-afz round-nearest-even rsqrt sign sine sinh sqrt tan
-    tanh"""
-_BINARY = """add and atan2 compare complex divide maximum minimum mulhi multiply or power remainder
-    shift-left shift-right-arithmetic shift-right-logical stochastic-convert subtract xor"""
-_ELEMENTWISE = {*_UNARY.split(), *_BINARY.split()}
 _CHANGES_TYPE = {"abs", "compare", "complex", "convert", "imag", "is-finite", "real"}
-_OPERAND_COUNTS = {
-    opcode: count
-    for count, opcodes in {
-        0: "constant iota parameter partition-id replica-id rng-get-and-update-state",
-        1: f"""{_UNARY} all-gather-done all-reduce-done async-done bitcast bitcast-convert broadcast
-            cholesky collective-permute-done copy copy-done copy-start domain fft
-            get-dimension-size get-tuple-element opt-barrier reshape reverse rng-bit-generator slice
-            topk transpose while""",
-        2: f"{_BINARY} add-dependency gather pad rng set-dimension-size triangular-solve",
-        3: "batch-norm-training clamp ragged-dot select select-and-scatter",
-        4: "scaled-dot",
-        5: "batch-norm-grad batch-norm-inference",
-    }.items()
-    for opcode in opcodes.split()
-}
-_CHOICES = {
-    "direction": ("EQ", "NE", "LT", "LE", "GT", "GE"),
-    "distribution": ("UNIFORM", "NORMAL"),
-    "algorithm": ("DEFAULT", "THREE_FRY", "PHILOX"),
-    "fft_type": ("FFT", "IFFT", "RFFT", "IRFFT"),
-    "transpose_a": ("NO_TRANSPOSE", "TRANSPOSE", "ADJOINT"),
-}
 _PRED = Shape(dtypes.PRED)
 
 
 def check_instruction(op: Instruction) -> None:
     """Raise `Malformed` where it does not fit together. An unknown opcode passes."""
     types = [operand.shape for operand in op.operands]
-    count = _OPERAND_COUNTS.get(op.opcode, len(types))
-    if len(types) != count:
-        raise Malformed(f"it has {len(types)} operands, and should have {count}")
-    for name in _CHOICES.keys() & op.attributes.keys():
-        require(op.attributes[name] in _CHOICES[name], f"its {name} is {op.attributes[name]!r}")
-    if op.opcode in _ELEMENTWISE:
+    declared = opcodes.find(op.opcode)
+    if declared.operands not in (None, len(types)):
+        raise Malformed(f"it has {len(types)} operands, and should have {declared.operands}")
+    for name, attribute in declared.attributes.items():
+        if attribute.choices and (value := op.attributes.get(name)) not in attribute.choices:
+            raise Malformed(f"its {name} is {value!r}")
+    if declared.kind == "elementwise":
         _elementwise(op, types)
     elif op.opcode in shape_rules.RULES:
         shape_rules.check(op, _arrays(types))

@@ -10,8 +10,17 @@ from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, Value, sizes
 from hlo2graph.graph.builder import current
-from hlo2graph.hlo import Computation, Input, Instruction, Module, Shape, Symbol, Type, leaves
-from hlo2graph.hlo.attributes import ATTRIBUTES
+from hlo2graph.hlo import (
+    Computation,
+    Input,
+    Instruction,
+    Module,
+    Shape,
+    Symbol,
+    Type,
+    leaves,
+    opcodes,
+)
 from hlo2graph.lowering.obstacle import Obstacle, UnsupportedError
 from hlo2graph.lowering.ops import bounded
 from hlo2graph.lowering.registry import (
@@ -123,7 +132,7 @@ class _Lowerer:
         else:
             rule = _find(RULES, op.opcode, _NO_OPCODE)
             attributes = {k: self._callable(v, on_arrays) for k, v in op.attributes.items()}
-        if unknown := op.attributes.keys() - ATTRIBUTES.get(op.opcode, ()):
+        if unknown := op.attributes.keys() - opcodes.find(op.opcode).attributes:
             raise ConversionError(f"its attribute {min(unknown)} is not supported", _REPORT)
         if self.is_bounded:
             operands = bounded.aligned(op, operands)

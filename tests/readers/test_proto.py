@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from hlo2graph import ConversionError
-from hlo2graph.hlo import Elided, Metadata, Symbol, WindowDim, dtypes
-from hlo2graph.hlo.attributes import ATTRIBUTES
+from hlo2graph.hlo import Elided, Metadata, Symbol, WindowDim, dtypes, opcodes
 from hlo2graph.readers import load
 from hlo2graph.readers.forms import backend_config
 from hlo2graph.readers.forms.proto.schema import message_class
@@ -137,7 +136,7 @@ def test_attributes():
     module = load(serialized(MANY_OPS))
     for computation in module.computations:
         for op in computation.instructions:
-            assert set(op.attributes) == set(ATTRIBUTES.get(op.opcode, ())), op
+            assert set(op.attributes) == set(opcodes.find(op.opcode).attributes), op
     assert named(module, "conv").attributes == {
         "window": (WindowDim(2, 2, low=1, reversal=True), WindowDim(3, window_dilation=2)),
         "input_order": (0, 3, 1, 2),
@@ -191,7 +190,7 @@ def test_a_field_that_may_change_a_value_is_kept():
     extended = {
         op.name
         for op in module.entry.instructions
-        if set(op.attributes) - set(ATTRIBUTES.get(op.opcode, ()))
+        if set(op.attributes) - set(opcodes.find(op.opcode).attributes)
     }
     assert extended == {"flip", "rows", "pool", "conv"}
 

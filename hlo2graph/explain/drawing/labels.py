@@ -5,12 +5,22 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from collections.abc import Collection
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from hlo2graph.explain.drawing.outline import Child, Group
-from hlo2graph.hlo import Computation, Elided, Instruction, Module, WindowDim, format_type, leaves
+from hlo2graph.hlo import (
+    Computation,
+    Elided,
+    Instruction,
+    Module,
+    WindowDim,
+    format_type,
+    leaves,
+    opcodes,
+)
 
 # The fill and the outline of each kind of node.
 COLOURS = {
@@ -25,20 +35,6 @@ COLOURS = {
     "group": ("#e7f3f7", "#4a93ab"),
     "port": ("#eef1f5", "#cbd3dd"),
 }
-_OPCODES = {
-    "input": "parameter",
-    "constant": "constant iota dynamic-iota",
-    "product": "dot ragged-dot scaled-dot convolution dynamic-convolution fft cholesky "
-    "triangular-solve",
-    "reduction": "reduce reduce-window dynamic-reduce-window select-and-scatter sort topk "
-    "dynamic-topk batch-norm-inference batch-norm-training batch-norm-grad",
-    "movement": "bitcast broadcast concatenate copy dynamic-broadcast dynamic-gather dynamic-pad "
-    "dynamic-reshape dynamic-slice dynamic-update-slice gather get-tuple-element pad "
-    "real-dynamic-slice reshape reverse scatter slice transpose tuple",
-    "control": "call conditional fusion map scan while async-start",
-    "custom": "custom-call",
-}
-_KINDS = {opcode: kind for kind, opcodes in _OPCODES.items() for opcode in opcodes.split()}
 _LABEL_LENGTH = 32
 _DETAIL_LENGTH = 2000
 
@@ -69,7 +65,7 @@ class Labels:
             title, subtitle, kind = self.parameters[child]
         else:
             title, subtitle = _title(child), child.name
-            kind = _KINDS.get(child.opcode, "elementwise")
+            kind = opcodes.find(child.opcode).kind or "elementwise"
         return Label(shorten(title), shorten(subtitle), kind)
 
 
@@ -142,8 +138,8 @@ def _title(op: Instruction) -> str:
 def _contents(group: Group) -> str:
     """The size of a group, and the op that says most about it."""
     size = f"{len(group.instructions):,} ops"
-    for kind in ("product", "custom", "control", "reduction"):
-        opcodes = Counter(op.opcode for op in group.instructions if _KINDS.get(op.opcode) == kind)
-        for opcode, count in opcodes.most_common(1):
+    counts = Counter(op.opcode for op in group.instructions).most_common()
+    for kind, (opcode, count) in product(("product", "custom", "control", "reduction"), counts):
+        if opcodes.find(opcode).kind == kind:
             return f"{size}, {count} {opcode}"
     return size

@@ -1,4 +1,4 @@
-"""The fields of an HloInstructionProto as the attributes that `hlo2graph.hlo.attributes` lists."""
+"""The fields of an HloInstructionProto as the attributes that `hlo2graph.hlo.opcodes` declares."""
 
 from __future__ import annotations
 
@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.unknown_fields import UnknownFieldSet
 
-from hlo2graph.hlo import Computation, Instruction, WindowDim, dtypes, leaves
-from hlo2graph.hlo.attributes import ATTRIBUTES
+from hlo2graph.hlo import Computation, Instruction, WindowDim, dtypes, leaves, opcodes
 from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.readers.forms import backend_config
 from hlo2graph.readers.forms.proto.schema import Proto, enum_name
@@ -37,10 +36,6 @@ RETIRED_FIELDS = {
     84: "wait_on_operation_queues",
 }
 
-_CALLEES = ("to_apply", "select", "scatter", "body", "condition")  # in the order of XLA's list
-_ROLES = {
-    opcode: [role for role in _CALLEES if role in names] for opcode, names in ATTRIBUTES.items()
-}
 _TYPED = ("compare", "sort")  # their attributes depend on the first operand's type
 _CONTRACTIONS = ("dot", "ragged-dot", "scaled-dot", "convolution")
 
@@ -49,14 +44,23 @@ def read_attributes(
     proto: Proto, op: Instruction, called: list[Computation], payloads: Sequence[bytes]
 ) -> Attributes:
     """All but a constant's value. A field that may change a value is kept, known or not."""
-    opcode = op.opcode
-    attributes = _READERS[opcode](proto) if opcode in _READERS else {}
+    opcode, declared = op.opcode, opcodes.find(op.opcode)
+    attributes = _fields(getattr(proto, declared.message)) if declared.message else {}
+    if opcode in _BY_OPCODE:
+        attributes |= _BY_OPCODE[opcode](proto)
+    for name, attribute in declared.attributes.items():
+        if name in attributes:
+            continue
+        if name in _BY_ATTRIBUTE:
+            attributes |= _BY_ATTRIBUTE[name](proto)
+        elif (field := attribute.proto or name) in proto.DESCRIPTOR.fields_by_name:
+            attributes[name] = _field(proto, field)
     if opcode == "custom-call":
         attributes["backend_config"] = backend_config.parse(_config(proto, payloads))
         attributes["computations"] = tuple(called)
     elif opcode == "conditional":
         attributes["branches"] = tuple(called)
-    elif roles := _ROLES.get(opcode):
+    elif roles := declared.callees:
         if len(called) != len(roles):
             raise Malformed(f"it calls {len(called)} computations, and should call {len(roles)}")
         attributes.update(zip(roles, called, strict=True))
@@ -90,13 +94,17 @@ def _present(proto: Proto, *names: str) -> Attributes:
     return {name: data for name in names if (data := getattr(proto, name).SerializeToString())}
 
 
+def _field(proto: Proto, name: str) -> Any:
+    if proto.DESCRIPTOR.fields_by_name[name].enum_type:
+        return enum_name(proto, name).removeprefix("RNG_")  # no other form has that prefix
+    value = getattr(proto, name)
+    return value if isinstance(value, int | float | str | bytes) else tuple(value)
+
+
 def _fields(proto: Proto) -> Attributes:
-    """Every field of a message of dimension numbers, under its own name."""
-    attributes: Attributes = dict.fromkeys(_unknown(proto).values(), True)
-    for name in proto.DESCRIPTOR.fields_by_name:
-        value = getattr(proto, name)
-        attributes[name] = value if isinstance(value, int) else tuple(value)
-    return attributes
+    """Every field of a message, such as one of dimension numbers, under its own name."""
+    known = {name: _field(proto, name) for name in proto.DESCRIPTOR.fields_by_name}
+    return dict.fromkeys(_unknown(proto).values(), True) | known
 
 
 def _columns(rows: Sequence[Proto], **columns: str) -> Attributes:
@@ -105,10 +113,6 @@ def _columns(rows: Sequence[Proto], **columns: str) -> Attributes:
     return unknown | {
         name: tuple(getattr(row, field) for row in rows) for name, field in columns.items()
     }
-
-
-def _dimensions(proto: Proto) -> Attributes:
-    return {"dimensions": tuple(proto.dimensions)}
 
 
 def _dimension(proto: Proto) -> Attributes:
@@ -176,19 +180,6 @@ def _ragged_dot(proto: Proto) -> Attributes:
     }
 
 
-def _triangular_solve(proto: Proto) -> Attributes:
-    options = proto.triangular_solve_options
-    return _fields(options) | {"transpose_a": enum_name(options, "transpose_a")}
-
-
-def _custom_call(proto: Proto) -> Attributes:
-    return {
-        "target": proto.custom_call_target,
-        "has_side_effect": proto.custom_call_has_side_effect,
-        **_present(proto, "literal", "window", "convolution_dimension_numbers"),
-    }
-
-
 def _config(proto: Proto, payloads: Sequence[bytes]) -> bytes:
     payload = proto.backend_config_payload
     if not payload.HasField("id"):
@@ -227,32 +218,16 @@ def _pairs(proto: Proto) -> Attributes:
     return {"source_target_pairs": pairs}
 
 
-def _batch_norm(proto: Proto) -> Attributes:
-    return {"epsilon": proto.epsilon, "feature_index": proto.feature_index}
-
-
+# An attribute is one field, unless these say more. A reader may give several attributes at once.
 _BY_ATTRIBUTE: dict[str, Reader] = {
-    "dimensions": _dimensions,
     "dimension": _dimension,
     "window": _window,
-    "epsilon": _batch_norm,
     "lhs_batch": lambda p: _dot_numbers(p.dot_dimension_numbers),
     "replica_groups": _replica_groups,
     "source_target_pairs": _pairs,
 }
-_READERS: dict[str, Reader] = {
-    opcode: _BY_ATTRIBUTE[name]
-    for opcode, names in ATTRIBUTES.items()
-    for name in names
-    if name in _BY_ATTRIBUTE
-} | {
-    "parameter": lambda p: {"number": p.parameter_number},
-    "get-tuple-element": lambda p: {"index": p.tuple_index},
+_BY_OPCODE: dict[str, Reader] = {
     "compare": _compare,
-    "reduce-precision": lambda p: {
-        "exponent_bits": p.exponent_bits,
-        "mantissa_bits": p.mantissa_bits,
-    },
     "slice": lambda p: _columns(
         p.slice_dimensions, starts="start", limits="limit", strides="stride"
     ),
@@ -262,24 +237,7 @@ _READERS: dict[str, Reader] = {
         high="edge_padding_high",
         interior="interior_padding",
     ),
-    "dynamic-slice": lambda p: {"sizes": tuple(p.dynamic_slice_sizes)},
     "ragged-dot": _ragged_dot,
     "convolution": _convolution,
-    "gather": lambda p: (
-        _fields(p.gather_dimension_numbers) | {"slice_sizes": tuple(p.gather_slice_sizes)}
-    ),
-    "scatter": lambda p: (
-        _fields(p.scatter_dimension_numbers) | {"unique_indices": p.unique_indices}
-    ),
-    "scan": lambda p: _dimension(p) | {"num_carries": p.num_carries, "is_reverse": p.is_reverse},
-    "topk": lambda p: {"k": p.k, "largest": p.largest},
-    "fft": lambda p: {"fft_type": enum_name(p, "fft_type"), "fft_length": tuple(p.fft_length)},
-    "cholesky": lambda p: _fields(p.cholesky_options),
-    "triangular-solve": _triangular_solve,
-    "rng": lambda p: {"distribution": enum_name(p, "distribution").removeprefix("RNG_")},
-    "rng-bit-generator": lambda p: {
-        "algorithm": enum_name(p, "rng_algorithm").removeprefix("RNG_")
-    },
-    "rng-get-and-update-state": lambda p: {"delta": p.delta},
-    "custom-call": _custom_call,
+    "custom-call": lambda p: _present(p, "literal", "window", "convolution_dimension_numbers"),
 }

@@ -4,72 +4,31 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Instruction, WindowDim
+from hlo2graph.hlo import Instruction, WindowDim, opcodes
 from hlo2graph.readers.forms.stablehlo.builder import Rules, Site, array_type
 
 RULES = Rules()
 reads = RULES.reads
 
 
-def direct(name: str, opcode: str | None = None, **attributes: str | tuple[str, Any]) -> None:
-    """Each attribute is given as MLIR's name for it, with a default if it may be absent."""
-
-    def rule(s: Site) -> Instruction:
-        values = {}
-        for ours, theirs in attributes.items():
-            value = s.take(theirs) if isinstance(theirs, str) else s.take(*theirs)
-            values[ours] = tuple(value.ravel().tolist()) if isinstance(value, np.ndarray) else value
-        return s.emit(opcode or name.replace("_", "-"), **values)
-
-    RULES[name] = rule
+def _as_declared(opcode: str, s: Site) -> Instruction:
+    values = {}
+    for name, attribute in opcodes.find(opcode).attributes.items():
+        value = s.take(attribute.mlir or name, attribute.default)
+        values[name] = tuple(value.ravel().tolist()) if isinstance(value, np.ndarray) else value
+    return s.emit(opcode, **values)
 
 
-_PLAIN = """
-    abs add add_dependency after_all and atan2 bitcast_convert cbrt ceil clamp complex convert
-    cosine count_leading_zeros divide dynamic_pad dynamic_reshape dynamic_update_slice erf
-    exponential exponential_minus_one floor imag is_finite log log_plus_one logistic maximum minimum
-    multiply negate not or partition_id popcnt power real real_dynamic_slice remainder replica_id
-    reshape round_nearest_afz round_nearest_even rsqrt select shift_left shift_right_arithmetic
-    shift_right_logical sign sine sqrt stochastic_convert subtract tan tanh tuple xor
-"""
-for _name in _PLAIN.split():
-    direct(_name)
-for _name in ("erf", "erfc", "tan"):
-    direct(f"chlo.{_name}", _name)
-for _name in ("batch_norm_grad", "batch_norm_inference", "batch_norm_training"):
-    direct(_name, epsilon="epsilon", feature_index="feature_index")
-direct("broadcast_in_dim", "broadcast", dimensions="broadcast_dimensions")
-direct("chlo.top_k", "topk", k="k", largest=("largest", True))
-direct("cholesky", lower=("lower", False))
-direct("concatenate", dimension="dimension")
-direct("create_token", "after-all")
-direct("dynamic_iota", dimension="iota_dimension")
-direct("dynamic_slice", sizes="slice_sizes")
-direct("fft", fft_type="fft_type", fft_length="fft_length")
-direct("get_dimension_size", dimension="dimension")
-direct("get_tuple_element", index="index")
-direct("iota", dimension="iota_dimension")
-direct("pad", low="edge_padding_low", high="edge_padding_high", interior="interior_padding")
-direct("reduce_precision", exponent_bits="exponent_bits", mantissa_bits="mantissa_bits")
-direct("reverse", dimensions="dimensions")
-direct("rng_bit_generator", algorithm="rng_algorithm")
-direct("set_dimension_size", dimension="dimension")
-direct("slice", starts="start_indices", limits="limit_indices", strides="strides")
-direct("topk", k="k", largest=("largest", True))
-direct("transpose", dimensions="permutation")
-direct(
-    "triangular_solve",
-    left_side="left_side",
-    lower="lower",
-    unit_diagonal="unit_diagonal",
-    transpose_a="transpose_a",
-)
-direct("xla.rng_get_and_update_state", "rng-get-and-update-state", delta="delta")
+# A rule that is written out, here or in another file, takes the place of one of these.
+for _opcode, _declared in opcodes.OPCODES.items():
+    if not _declared.callees:
+        reads(*_declared.mlir)(partial(_as_declared, _opcode))
 
 
 @reads("constant", "chlo.constant", "arith.constant", "sdy.constant")
