@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import re
 import textwrap
 from typing import Any
 
@@ -13,6 +14,7 @@ _EXAMPLES = """\
 examples:
   hlo2graph ops
   hlo2graph ops --markdown"""
+_FOLDERS = re.compile(r"^hlo2graph\.(lowering\.(ops\.|custom_calls\.)?)?")
 
 
 def add_parser(commands: Any) -> None:
@@ -51,8 +53,9 @@ def _sections() -> list[tuple[str, str, list[tuple[str, list[str]]]]]:
         ]
 
     def families(rules: dict[str, Any]) -> dict[str, str]:
-        homes = {name: rule.__module__.removeprefix("hlo2graph.") for name, rule in rules.items()}
-        return {name: home.split(".")[:2][-1].replace("_", " ") for name, home in homes.items()}
+        """A rule's family is the file or folder that holds it."""
+        homes = {name: _FOLDERS.sub("", rule.__module__) for name, rule in rules.items()}
+        return {name: home.split(".")[0].replace("_", " ") for name, home in homes.items()}
 
     return [
         ("Ops", "family", grouped(families(RULES))),
