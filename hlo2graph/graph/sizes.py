@@ -15,7 +15,7 @@ from typing import Any, Literal, TypeAlias
 _SERIALS = itertools.count(1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Var:
     """A run-time integer: a dimension of an input or of a loop's or branch's value, or a `Bind`."""
 
@@ -23,7 +23,7 @@ class Var:
     serial: int = 0
     signed: bool = False  # whether it may be negative
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         return self.name or f"size{self.serial:06}"
 
 
