@@ -41,6 +41,8 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return expand(node)
         case "ScatterRows" if node.attrs["reduction"] != "set" and dtype in (F16, BF16):
             return computed_in(node, F32)
+        case "Quantize" | "Dequantize" if opset >= 28:  # it has no kernels for that version
+            return expand(node)
         case "RMSNormalization" if opset < 23 and dtype == F32:  # in the form that it fuses
             (x, scale), axis = node.inputs, node.attrs["axis"]
             power = g.ReduceMean(g.Pow(x, 2), axes=range(axis, x.rank), keepdims=True)
