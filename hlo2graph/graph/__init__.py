@@ -8,7 +8,7 @@ them. Whatever `arrays.py` or a file of `ops/` defines is here, with no list to 
 # ruff: noqa: F401, F403
 from hlo2graph.graph import sizes
 from hlo2graph.graph.arrays import *
-from hlo2graph.graph.builder import Rule, building, constant, from_sizes, trace, uses
+from hlo2graph.graph.builder import FromSizes, Rule, building, constant, from_sizes, trace, uses
 from hlo2graph.graph.core import Graph, Node, Operand, Value
 from hlo2graph.graph.ops.control import *
 from hlo2graph.graph.ops.elementwise import *

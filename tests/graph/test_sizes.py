@@ -1,3 +1,4 @@
+import functools
 import operator
 
 import pytest
@@ -24,12 +25,10 @@ def test_a_bound_is_dropped_only_where_it_is_proved():
 def value(size, known):
     if isinstance(size, int):
         return size
-    if isinstance(size, sizes.Var):
-        return known[size.name]
-    if isinstance(size, sizes.Call):
-        function = {"floordiv": operator.floordiv, "max": max, "min": min}[size.function]
-        return function(value(size.left, known), value(size.right, known))
-    return sum(k * sizes.product([value(a, known) for a in atoms]) for atoms, k in size.terms)
+    if isinstance(step := sizes.last_step(size), sizes.Var):
+        return known[step.name]
+    function = {"max": max, "min": min}.get(step[0]) or getattr(operator, step[0])
+    return functools.reduce(function, [value(part, known) for part in step[1]])
 
 
 @pytest.mark.parametrize(
@@ -38,8 +37,10 @@ def value(size, known):
         lambda b, s: (3 * b - 7) // 2,
         lambda b, s: (b * s - 5) % 3,
         lambda b, s: 11 // (s + 1) - b // 4,
+        lambda b, s: -b * s - 2 * b * b - 1,
+        lambda b, s: 3 - b + 2 * s * b - 4 * s,
     ],
 )
-def test_division_rounds_down_as_python_does(formula):
+def test_the_steps_of_a_size_compute_it_as_python_does(formula):
     for known in ({"b": x, "s": y} for x in range(6) for y in range(4)):
         assert value(formula(b, s), known) == formula(**known)

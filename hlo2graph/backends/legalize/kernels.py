@@ -10,26 +10,11 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64, DType
+from hlo2graph.hlo.dtypes import F32, F64, S8, S16, S32, S64, U8, U16, U32, U64, DType
 
 # For each op that the target has, the types in which it gives the graph's meaning.
 Kernels: TypeAlias = Mapping[str, Collection[DType]]
 
-MOVES = {
-    *("Reshape", "Transpose", "Expand", "Concat", "Split", "Slice", "Flip", "Pad", "Where"),
-    *("DynamicSlice", "DynamicUpdateSlice", "Gather", "GatherElements"),
-}
-# The low bits of these results depend only on the low bits of the operands.
-_MODULAR = {
-    *("Add", "Sub", "Mul", "Neg", "MatMul", "ReduceSum", "ReduceProd", "CumSum", "Equal", "set"),
-    *("BitwiseNot", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "ShiftLeft", *MOVES),
-}
-_ORDERED = {
-    *("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Max", "Min", "Clip"),
-    *("ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "TopK"),
-}
-_ALWAYS_KEPT = {"While", "For", "If", "Bind", "Sizes", "Real", "Imag", "Complex"}
-_TYPE_IS_AN_ATTRIBUTE = {"Cast", "BitCast", "Range", "RandomUniform", "RandomNormal"}
 _INTEGERS = (S8, U8, S16, U16, S32, U32, S64, U64)
 
 
@@ -50,7 +35,7 @@ def legalize(graph: Graph, target: str, kernels: Kernels, special: Sequence[g.Ru
         for own in special:
             if (replacement := own(node)) is not None:
                 return replacement
-        if node.op in _ALWAYS_KEPT or data_type(node) in kernels.get(node.op, ()):
+        if node.traits.structural or data_type(node) in kernels.get(node.op, ()):
             return None
         replacement = _in_another_type(node, kernels.get(node.op, ())) or expand(node)
         if replacement is None:
@@ -69,7 +54,7 @@ def legalize(graph: Graph, target: str, kernels: Kernels, special: Sequence[g.Ru
 
 def data_type(node: Node) -> DType:
     """The type that a node computes in, which indices and conditions do not count toward."""
-    return node.inputs[node.op == "Where"].dtype if node.inputs else node.output.dtype
+    return node.data[0].dtype if node.inputs else node.output.dtype
 
 
 def _place(node: Node) -> str:
@@ -80,24 +65,16 @@ def _place(node: Node) -> str:
 
 
 def _in_another_type(node: Node, available: Collection[DType]) -> Sequence[Value] | None:
-    dtype = data_type(node)
-    kind = node.attrs["reduction"] if node.op == "ScatterRows" else node.op
-    if kind in _TYPE_IS_AN_ATTRIBUTE:
+    dtype, kind = data_type(node), g.arithmetic(node)
+    if "dtype" in node.attrs:
         return None
     for other in (F32, F64) if dtypes.is_float(dtype) else _INTEGERS:
-        same_bits = kind in _MODULAR and dtypes.bits(other) >= dtypes.bits(dtype)
-        if other in available and (same_bits or _holds(other, dtype)):
+        same_bits = kind.modular and dtypes.bits(other) >= dtypes.bits(dtype)
+        if other in available and (same_bits or g.holds(other, dtype)):
             return computed_in(node, other)
-    if dtype == U64 and kind in _ORDERED and S64 in available:
+    if dtype == U64 and kind.ordered and S64 in available:
         return computed_in(node, S64, offset=-(1 << 63))
     return None
-
-
-def _holds(wide: DType, narrow: DType) -> bool:
-    if dtypes.is_float(narrow) or narrow == PRED:
-        return dtypes.bits(wide) >= dtypes.bits(narrow)
-    (low, high), (least, most) = dtypes.limits(wide), dtypes.limits(narrow)
-    return bool(low <= least and most <= high)
 
 
 def computed_in(node: Node, other: DType, offset: int = 0) -> list[Value]:
@@ -105,7 +82,7 @@ def computed_in(node: Node, other: DType, offset: int = 0) -> list[Value]:
     dtype = data_type(node)
 
     def convert(i: int, x: Value) -> Value:
-        if x.dtype != dtype or _is_index(node, i):
+        if x.dtype != dtype or i in node.traits.indices:
             return x
         return g.cast(x, other) + offset if offset else g.cast(x, other)
 
@@ -114,14 +91,3 @@ def computed_in(node: Node, other: DType, offset: int = 0) -> list[Value]:
         g.cast(y + offset if offset and old.dtype == dtype else y, old.dtype)
         for old, y in zip(node.outputs, results, strict=True)
     ]
-
-
-def _is_index(node: Node, position: int) -> bool:
-    match node.op:
-        case "Where":
-            return position == 0
-        case "Gather" | "GatherElements" | "ScatterRows":
-            return position == 1
-        case "DynamicSlice":
-            return position >= 1
-    return node.op == "DynamicUpdateSlice" and position >= 2

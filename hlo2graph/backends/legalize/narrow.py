@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 
 from hlo2graph import graph as g
-from hlo2graph.backends.legalize.kernels import MOVES
 from hlo2graph.graph import Graph, Node, Value, floats
 from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, S32, DType
 
 _HALVES = (F16, BF16)
-_EXACT = {*MOVES, "Max", "Min", "Clip", "Relu", "ReduceMax", "ReduceMin", "MaxPool", "Abs", "Sign"}
 
 
 def widen(
@@ -62,7 +60,7 @@ def widen(
             source, dtype = node.inputs[0].dtype, node.output.dtype
             return [g.cast(_bitcast(inputs[0], source, dtype, narrow), carrier(dtype))]
         results = g.apply(node, *inputs)
-        if node.attrs.get("reduction", node.op) in (*_EXACT, "set"):
+        if g.arithmetic(node).exact:
             return results
         return [rounded(y, old.dtype) for old, y in zip(node.outputs, results, strict=True)]
 

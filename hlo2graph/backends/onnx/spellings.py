@@ -10,11 +10,10 @@ import onnx_ir as ir
 
 from hlo2graph import graph as g
 from hlo2graph.backends.onnx.writer import Writer, element_type, spells
-from hlo2graph.graph import Node, Size, sizes
+from hlo2graph.graph import Ints, Node, Size, sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import S64, DType
 
-Ints = tuple[int, ...]
 X = ir.Value
 
 

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Size, Value, sizes
-from hlo2graph.graph.sizes import Atom, Var
+from hlo2graph.graph.sizes import Sizes, Var
 from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import DType
 
@@ -158,33 +158,24 @@ class Writer:
         if isinstance(size, int):
             return self.constant([size])
         if size not in self.values:
-            terms = []
-            for atoms, factor in size.terms:
-                factors = [
-                    *map(self._atom, atoms),
-                    *[self._size(factor)] * (factor != 1 or not atoms),
-                ]
-                terms.append(functools.reduce(functools.partial(self.op, "Mul"), factors))
-            self.values[size] = functools.reduce(functools.partial(self.op, "Add"), terms)
+            self.values[size] = self._compute(sizes.last_step(size))
         return self.values[size]
 
-    def _atom(self, atom: Atom) -> ir.Value:
-        if atom not in self.values:
-            self.values[atom] = self._compute(atom)
-        return self.values[atom]
-
-    def _compute(self, atom: Atom) -> ir.Value:
-        if isinstance(atom, Var):
-            x, axis = self.sources[atom]
+    def _compute(self, step: Var | tuple[str, Sizes]) -> ir.Value:
+        if isinstance(step, Var):
+            if step in self.values:  # by a Bind
+                return self.values[step]
+            x, axis = self.sources[step]
             if self.opset >= 15:
                 return self.op("Shape", x, start=axis, end=axis + 1)
             return self.op("Gather", self.op("Shape", x), self.constant([axis]))
-        left, right = self._size(atom.left), self._size(atom.right)
-        if atom.function != "floordiv":
-            return self.op(atom.function.title(), left, right)
-        if not sizes.never_negative(atom.left):
-            left = self.op("Sub", left, self.op("Mod", left, right))
-        return self.op("Div", left, right)
+        function, parts = step[0], [*map(self._size, step[1])]
+        if function != "floordiv":
+            return functools.reduce(functools.partial(self.op, function.title()), parts)
+        top, bottom = parts
+        if not sizes.never_negative(step[1][0]):
+            top = self.op("Sub", top, self.op("Mod", top, bottom))
+        return self.op("Div", top, bottom)
 
 
 @functools.cache

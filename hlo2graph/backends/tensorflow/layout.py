@@ -17,7 +17,7 @@ from hlo2graph.graph import Graph, Node, Value, sizes, transposes
 from hlo2graph.graph.builder import emit
 from hlo2graph.graph.expansions import expand
 
-_LAYERS = {"Conv", "ConvTranspose", "MaxPool", "AveragePool", "Resize", "BatchNormalization"}
+_LAYERS = g.ops_where(lambda op: op.on_images) | {"BatchNormalization"}
 _SINKS_THROUGH = transposes.SINKS_THROUGH - {"Softmax", "LogSoftmax"}  # which need the last axis
 
 

@@ -12,11 +12,9 @@ from tensorflow import Tensor
 
 from hlo2graph.backends.tensorflow.grappler import fence
 from hlo2graph.backends.tensorflow.writer import Spelling, Writer
-from hlo2graph.graph import sizes
+from hlo2graph.graph import Ints, sizes
 from hlo2graph.graph.sizes import Size, Sizes
 from hlo2graph.hlo.dtypes import DType
-
-Ints = tuple[int, ...]
 
 _FEW_GROUPS = 64
 

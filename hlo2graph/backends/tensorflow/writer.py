@@ -13,12 +13,13 @@ import tensorflow as tf
 from hlo2graph.backends.tensorflow.grappler import Fences
 from hlo2graph.backends.tensorflow.names import node_name
 from hlo2graph.graph import Graph, Node, Value, sizes
-from hlo2graph.graph.sizes import Call, Expr, Size, Sizes, Var
+from hlo2graph.graph.sizes import Expr, Size, Sizes, Var
 
 # Writes one op: `spelling(writer, *tensors, **attributes)`.
 Spelling: TypeAlias = Callable[..., Any]
 
-_CALLS = {"floordiv": tf.math.floordiv, "max": tf.maximum, "min": tf.minimum}
+_ON_SIZES = {"add": tf.add, "sub": tf.subtract, "mul": tf.multiply, "mod": tf.math.floormod}
+_ON_SIZES |= {"floordiv": tf.math.floordiv, "max": tf.maximum, "min": tf.minimum}
 
 
 def static_shape(shape: Sequence[object]) -> tf.TensorShape:
@@ -61,8 +62,7 @@ class Writer:
         if not isinstance(size, Expr):
             return size
         if size not in self.tensors:
-            terms = [self._term(atoms, factor) for atoms, factor in size.terms]
-            self.tensors[size] = functools.reduce(tf.add, terms)
+            self.tensors[size] = self._compute(sizes.last_step(size))
         return self.tensors[size]
 
     def scalar(self, size: Size) -> tf.Tensor:
@@ -76,19 +76,13 @@ class Writer:
             self.tensors[values] = tf.stack(list(map(self.scalar, values)))
         return self.tensors[values]
 
-    def _term(self, atoms: sizes.Monomial, factor: int) -> tf.Tensor:
-        factors = [self.scalar(factor)] if factor != 1 or not atoms else []
-        return functools.reduce(tf.multiply, [*map(self._atom, atoms), *factors])
-
-    def _atom(self, atom: Var | Call) -> tf.Tensor:
-        if atom not in self.tensors:
-            if isinstance(atom, Call):
-                found = _CALLS[atom.function](self.scalar(atom.left), self.scalar(atom.right))
-            else:
-                tensor, axis = self.measures[atom]
-                found = tf.shape(tensor, self.index_type)[axis]
-            self.tensors[atom] = found
-        return self.tensors[atom]
+    def _compute(self, step: Var | tuple[str, Sizes]) -> tf.Tensor:
+        if not isinstance(step, Var):
+            return functools.reduce(_ON_SIZES[step[0]], map(self.scalar, step[1]))
+        if step not in self.tensors:
+            tensor, axis = self.measures[step]
+            self.tensors[step] = tf.shape(tensor, self.index_type)[axis]
+        return self.tensors[step]
 
     def _tensor(self, x: Value) -> tf.Tensor:
         if x not in self.tensors:

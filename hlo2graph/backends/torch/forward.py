@@ -34,7 +34,6 @@ from hlo2graph.graph import Graph, Node, Value, sizes
 Block = list[Statement]
 
 _DEEPEST = 8  # Python compiles at most 20 nested loops, and people read fewer
-_VIEWS = {"Reshape", "Transpose", "Slice", "Split", "DynamicSlice", "Gather", "BitCast"}
 
 
 @dataclass
@@ -89,7 +88,9 @@ class Forward:
     def _result(self, y: Value) -> Expression:
         """An output that the caller may write to: neither a weight's memory, nor a broadcast."""
         source = y
-        while source.op in _VIEWS and (source.op != "Gather" or source.inputs[1].rank == 0):
+        while source.op != "Expand" and (
+            source.traits.view or (source.op == "Gather" and source.inputs[1].rank == 0)
+        ):
             source = source.inputs[0]
         is_broadcast = source.op == "Expand" and self._writer.number(source.inputs[0]) is None
         is_weight = self._writer.sections.access(source) is not None

@@ -42,7 +42,7 @@ def special(node: Node) -> Value | Sequence[Value] | None:
     xs, attrs = node.inputs, node.attrs
     match node.op:
         case "Cast":
-            return _single_cast(xs[0], attrs["dtype"])
+            return g.merged_casts(node)  # a chain of unsigned arithmetic stays in signed types
         case "ShiftRight" if xs[0].dtype in STORED_ONLY:
             return _logical_shift(*xs)
         case "Pad" if xs[0].dtype not in STORED_ONLY and not _fits_a_double(xs[1]):
@@ -69,13 +69,6 @@ def special(node: Node) -> Value | Sequence[Value] | None:
         case "BatchNormalization" if any(viewed(x).const is None for x in xs[3:]):
             return expand(node)  # F.batch_norm has no gradient for its statistics
     return None
-
-
-def _single_cast(x: Value, dtype: dtypes.DType) -> Value | None:
-    """Unsigned arithmetic is done in signed types, and a chain of it needs no casts between."""
-    if x.op != "Cast" or not all(map(dtypes.is_integer, (dtype, x.dtype, x.inputs[0].dtype))):
-        return None
-    return g.cast(x.inputs[0], dtype) if dtypes.bits(x.dtype) >= dtypes.bits(dtype) else None
 
 
 def _logical_shift(x: Value, count: Value) -> Value:

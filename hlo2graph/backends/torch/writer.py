@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,14 +16,15 @@ from hlo2graph.backends.torch.python.expressions import (
     Variable,
     binary,
     call,
-    code,
     method,
     unary,
 )
 from hlo2graph.graph import Size, Value
-from hlo2graph.graph.sizes import Atom, Call, Expr, Sizes, Var
+from hlo2graph.graph.sizes import Expr, Sizes, Var, last_step
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, F64, PRED, DType
+
+_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
 
 
 class Writer:
@@ -108,27 +110,12 @@ class Writer:
     def size(self, size: Size) -> Expression:
         if not isinstance(size, Expr):
             return int(size)
-        for atoms, _ in size.terms:
-            match atoms:
-                case [Call("floordiv", top, int(bottom))] if size == top % bottom:
-                    return binary(self.size(top), "%", bottom)
-        total: Expression | None = None
-        for atoms, factor in sorted(size.terms, key=lambda term: term[1] < 0):
-            factors = [abs(factor)] * (abs(factor) != 1 or not atoms) + [*map(self._atom, atoms)]
-            term = code(factors[0])
-            for other in factors[1:]:
-                term = binary(term, "*", other)
-            if total is None:
-                total = unary("-", term) if factor < 0 else term
-            else:
-                total = binary(total, "-" if factor < 0 else "+", term)
-        assert total is not None
-        return total
-
-    def _atom(self, atom: Atom) -> Expression:
-        if isinstance(atom, Var):
-            return self.variables[atom]
-        left, right = self.size(atom.left), self.size(atom.right)
-        if atom.function == "floordiv":
-            return binary(left, "//", right)
-        return call(atom.function, *sorted((left, right), key=lambda side: isinstance(side, int)))
+        step = last_step(size)
+        if isinstance(step, Var):
+            return self.variables[step]
+        function, parts = step[0], self.sizes(step[1])
+        if function in ("max", "min"):
+            return call(function, *sorted(parts, key=lambda part: isinstance(part, int)))
+        if function == "mul" and step[1][0] == -1:
+            return unary("-", self.size(-size))
+        return functools.reduce(lambda a, b: binary(a, _SYMBOLS[function], b), parts)

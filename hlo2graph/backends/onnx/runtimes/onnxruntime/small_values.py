@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.backends.legalize.kernels import MOVES
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.expansions.functions import sine_and_cosine
 from hlo2graph.graph.expansions.table import EXPANSIONS
@@ -15,19 +14,8 @@ from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F64
 from hlo2graph.options import Options
 
-_KEEP_SMALL = {
-    *MOVES,
-    "Add",
-    "Sub",
-    "Mul",
-    "Div",
-    "Neg",
-    "Abs",
-    "Cast",
-    "Sqrt",
-    "Max",
-    "Min",
-    "Clip",
+_KEEP_SMALL = g.MOVES | {
+    *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Cast", "Sqrt", "Max", "Min", "Clip")
 }
 _MAGNIFY = {"Reciprocal": 0, "Div": 1, "Log": 0, "Pow": 0, "BitCast": 0}  # and which operand
 
