@@ -147,3 +147,9 @@ def test_a_broken_example_fails(broken):
     with pytest.raises(AssertionError):
         run_page(Path("page.md"), list(blocks(broken)))
     assert not list(blocks(broken.replace("```", "<!-- not run: broken -->\n```", 1)))
+
+
+def test_the_manual_lists_what_the_registry_holds(capsys):
+    assert cli.main(["ops", "--markdown"]) == 0
+    table = capsys.readouterr().out.strip()
+    assert table in (ROOT / "docs" / "ops.md").read_text(), "paste `hlo2graph ops --markdown` there"

@@ -15,7 +15,7 @@ from hlo2graph.backends.runner import Arrays, to_pairs
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, dtypes
 from hlo2graph.hlo.dtypes import DType
-from hlo2graph.readers.binding.signature import listing
+from hlo2graph.names import listing
 
 
 class Port(Protocol):

@@ -10,6 +10,7 @@ from typing import Any
 from hlo2graph import readers
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module
+from hlo2graph.names import listing
 from hlo2graph.parity import arrays, comparison, layout, runners
 from hlo2graph.parity.comparison import Setting
 from hlo2graph.parity.inputs import seeding
@@ -17,7 +18,6 @@ from hlo2graph.parity.judge import Judge, Trial
 from hlo2graph.parity.oracle import DEFAULT_TIMEOUT, CannotJudge, Oracle
 from hlo2graph.parity.report import Report, Run
 from hlo2graph.parity.runners import Runner
-from hlo2graph.readers.binding.signature import listing
 
 _SAME_OPTIONS = "give the program that it was converted from, with the same --weights and --dim"
 

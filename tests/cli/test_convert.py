@@ -103,9 +103,3 @@ def test_proto_to_onnx_imports_no_framework(tmp_path):
     imported = imported_by("convert", MODEL, "-o", tmp_path / "m.onnx")
     assert "onnx_ir" in imported
     assert not imported & {"jax", "jaxlib", "tensorflow", "torch"}
-
-
-def test_the_manual_lists_what_the_registry_holds(capsys):
-    assert main(["ops", "--markdown"]) == 0
-    table = capsys.readouterr().out.strip()
-    assert table in (ROOT / "docs" / "ops.md").read_text(), "paste `hlo2graph ops --markdown` there"

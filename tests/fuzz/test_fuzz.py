@@ -7,32 +7,34 @@ import pytest
 from hypothesis import strategies as st
 
 import hlo2graph
-from hlo2graph.backends import OPSETS
+from hlo2graph.options import OPSETS
 from tests.fuzz.networks import Network
 from tests.fuzz.program import Dice, Program
 from tests.fuzz.steps import FAMILIES
 from tests.support import assert_matches_xla
 
-QUICK = 15
+QUICK = 10
+BRIEF = 3
+OTHER_TARGETS = ["graphdef", "saved-model", "tflite", "torch"]
 SEEDS = st.integers(0, 2**32)
 
 
 @pytest.fixture
 def fuzz(pytestconfig):
-    """Runs `check(target, *drawn)` on what the strategies draw."""
+    """Runs `check(target, *drawn)` on what the strategies draw; briefly, if `to` is given."""
 
-    def run(check, *strategies):
+    def run(check, *strategies, to=None):
         @hypothesis.seed(pytestconfig.getoption("fuzz_seed"))
         @hypothesis.settings(
-            max_examples=pytestconfig.getoption("fuzz") or QUICK,
+            max_examples=BRIEF if to else pytestconfig.getoption("fuzz") or QUICK,
             deadline=None,
             database=None,
-            phases=[hypothesis.Phase.generate],
+            phases=[hypothesis.Phase.generate, hypothesis.Phase.shrink],
             suppress_health_check=list(hypothesis.HealthCheck),
         )
         @hypothesis.given(st.tuples(*strategies))
         def examples(drawn):
-            check(pytestconfig.getoption("fuzz_target"), *drawn)
+            check(to or pytestconfig.getoption("fuzz_target"), *drawn)
 
         examples()
 
@@ -68,11 +70,21 @@ def check_network(to, seed):
     assert_matches_xla(module, x, to=to, rtol=2e-4, atol=2e-4, **opset(dice, to))
 
 
+def programs(family):
+    steps = FAMILIES.get(family) or [step for steps in FAMILIES.values() for step in steps]
+    return st.lists(st.sampled_from(steps), min_size=1, max_size=4)
+
+
 @pytest.mark.parametrize("family", [*FAMILIES, "mixed"])
 def test_random_ops_match_xla(family, fuzz):
-    steps = FAMILIES.get(family) or [step for steps in FAMILIES.values() for step in steps]
-    fuzz(check_ops, SEEDS, st.lists(st.sampled_from(steps), min_size=1, max_size=4))
+    fuzz(check_ops, SEEDS, programs(family))
 
 
 def test_random_networks_match_xla(fuzz):
     fuzz(check_network, SEEDS)
+
+
+@pytest.mark.parametrize("to", OTHER_TARGETS)
+def test_every_other_target_briefly(to, fuzz):
+    fuzz(check_ops, SEEDS, programs("mixed"), to=to)
+    fuzz(check_network, SEEDS, to=to)

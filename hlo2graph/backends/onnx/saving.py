@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnx_ir as ir
-from google.protobuf.wrappers_pb2 import UInt64Value
+
+from hlo2graph.varint import field_header
 
 PROTO_LIMIT = 2**31 - 2**26  # protobuf's 2 GB, less room for the nodes
 
@@ -29,7 +30,9 @@ def save(model: ir.Model, path: Path) -> None:
     headers = list(map(_initializer_header, tensors))
     length = len(graph) + sum(map(len, headers)) + sum(tensor.nbytes for tensor in tensors)
     with path.open("wb") as file:
-        file.write(proto.SerializeToString() + _field(onnx.ModelProto.GRAPH_FIELD_NUMBER, length))
+        file.write(
+            proto.SerializeToString() + field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, length)
+        )
         file.write(graph)
         for header, tensor in zip(headers, tensors, strict=True):
             file.write(header)
@@ -53,11 +56,9 @@ def _initializer_header(tensor: ir.TensorProtocol) -> bytes:
     described = onnx.TensorProto(
         name=tensor.name, data_type=tensor.dtype, dims=tensor.shape.numpy()
     )
-    start = described.SerializeToString() + _field(described.RAW_DATA_FIELD_NUMBER, tensor.nbytes)
-    return _field(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + tensor.nbytes) + start
-
-
-def _field(number: int, length: int) -> bytes:
-    """The tag and the length of a field of bytes. A lone uint64 field is a tag and that varint."""
-    varint = UInt64Value(value=length).SerializeToString()[1:] or b"\0"
-    return bytes([number << 3 | 2]) + varint
+    start = described.SerializeToString() + field_header(
+        described.RAW_DATA_FIELD_NUMBER, tensor.nbytes
+    )
+    return (
+        field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, len(start) + tensor.nbytes) + start
+    )

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections import Counter
 from collections.abc import Iterable
+
+from hlo2graph.names import Namespace
 
 
 def node_name(name: str) -> str:
@@ -20,15 +21,7 @@ def boundary_names(names: Iterable[str]) -> list[str]:
 
 def unique(names: Iterable[str]) -> list[str]:
     """The names, with a number after each that repeats one. To TensorFlow, `X` repeats `x`."""
-    taken: dict[str, str] = {}
-    repeats: Counter[str] = Counter()
-    for stem in names:
-        name = stem
-        while name.lower() in taken:
-            repeats[stem] += 1
-            name = f"{stem}_{repeats[stem]}"
-        taken[name.lower()] = name
-    return list(taken.values())
+    return list(map(Namespace(key=str.lower).claim, names))
 
 
 def _identifier(name: str) -> str:

@@ -50,8 +50,8 @@ def _find(module: Module, trial: Trial, bench: Bench) -> Finding:
         return Finding("file")
     if _is_unbounded(module) and agrees(module := _static(module, trial), bench):
         return Finding("dynamic")
-    scope, literal = pieces.entry_scope(module, trial.inputs), bench.changed(optimize=False)
-    reading = bench.xla(scope.whole())
+    frame, literal = pieces.entry_frame(module, trial.inputs), bench.changed(optimize=False)
+    reading = bench.xla(frame.whole())
     outputs = [reading[y.leaf] for y in module.outputs]
     if any(
         y.verdict == "mismatch"
@@ -59,15 +59,15 @@ def _find(module: Module, trial: Trial, bench: Bench) -> Finding:
     ):
         return Finding("reader")
     if bench.options.optimize and agrees(module, literal):
-        found = narrowing.Search(bench, "optimizer", literal).narrow(scope) or Finding("optimizer")
-        guilty = _first_wrong_pass(bench, found.piece or scope.whole())
+        found = narrowing.Search(bench, "optimizer", literal).narrow(frame) or Finding("optimizer")
+        guilty = _first_wrong_pass(bench, found.piece or frame.whole())
         return dataclasses.replace(found, optimizer_pass=guilty)
     try:
-        if finding := stepwise.search(literal, scope):
+        if finding := stepwise.search(literal, frame):
             return finding
     except RunFailed:
-        return narrowing.Search(literal, "op").narrow(scope) or Finding("unknown")
-    return narrowing.Search(literal, "graph").narrow(scope) or Finding("unknown")
+        return narrowing.Search(literal, "op").narrow(frame) or Finding("unknown")
+    return narrowing.Search(literal, "graph").narrow(frame) or Finding("unknown")
 
 
 def _first_wrong_pass(bench: Bench, piece: Piece) -> str:

@@ -18,7 +18,7 @@ from hlo2graph.options import Options
 from hlo2graph.parity import arrays, runners
 from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.bisection import pieces
-from hlo2graph.parity.bisection.pieces import Piece, Scope, Values
+from hlo2graph.parity.bisection.pieces import Frame, Piece, Values
 from hlo2graph.parity.comparison import Comparison, Tolerance
 from hlo2graph.parity.judge import Judge
 from hlo2graph.parity.oracle import Oracle
@@ -96,12 +96,12 @@ class Bench:
 class Inside:
     """Follows a call, a conditional or a loop by hand, with our conversion of each body."""
 
-    def __init__(self, bench: Bench, scope: Scope, op: Instruction, values: Values) -> None:
-        self.bench, self.scope, self.op = bench, scope, op
+    def __init__(self, bench: Bench, frame: Frame, op: Instruction, values: Values) -> None:
+        self.bench, self.frame, self.op = bench, frame, op
         self.operands = [values[x] for x in op.operands]
         self.result: Arrays | None = None  # set once the walk has come to its end
 
-    def wrong_runs(self) -> Iterator[Scope]:
+    def wrong_runs(self) -> Iterator[Frame]:
         """Each run of a called computation whose result differs from XLA's for its arguments."""
         op, arguments = self.op, [x for operand in self.operands for x in operand]
         with contextlib.ExitStack() as stack:
@@ -130,8 +130,8 @@ class Inside:
         callee: Computation,
         arguments: Arrays,
         place: str,
-    ) -> Generator[Scope, None, Arrays]:
-        inner = self.scope.enter(callee, arguments, place)
+    ) -> Generator[Frame, None, Arrays]:
+        inner = self.frame.enter(callee, arguments, place)
         piece = inner.whole()
         if callee not in sides:  # a loop converts and compiles its body once
             xla = stack.enter_context(Oracle(piece.module, self.bench.timeout))

@@ -14,7 +14,7 @@ from hlo2graph.hlo import Instruction
 from hlo2graph.parity.bisection import pieces
 from hlo2graph.parity.bisection.both_sides import Bench, Difference, Inside
 from hlo2graph.parity.bisection.finding import Cause, Finding
-from hlo2graph.parity.bisection.pieces import Piece, Scope
+from hlo2graph.parity.bisection.pieces import Frame, Piece
 
 _MOST_TO_THIN = 32
 
@@ -32,43 +32,43 @@ class Search:
             return [x for x in found if x.instruction not in excused]
         return found
 
-    def narrow(self, scope: Scope) -> Finding | None:
+    def narrow(self, frame: Frame) -> Finding | None:
         """The fewest instructions that show the fault; None if the whole does not."""
-        if not (end := self._first_wrong(scope)):
+        if not (end := self._first_wrong(frame)):
             return None
-        values = dict(scope.given)
+        values = dict(frame.given)
 
         def cut(ops: list[Instruction]) -> Piece:
             inside = set(ops)
             lacking = [x for op in ops for x in op.operands if x not in inside and x not in values]
             if lacking:
-                probe = scope.up_to(list(dict.fromkeys(lacking)))
+                probe = frame.up_to(list(dict.fromkeys(lacking)))
                 values.update(probe.by_instruction(self.bench.xla(probe)))
-            return scope.cut(ops, [end], values)
+            return frame.cut(ops, [end], values)
 
-        nearest = [x for x in pieces.cone(end) if x in scope.position and not pieces.is_literal(x)]
+        nearest = [x for x in pieces.cone(end) if x in frame.position and not pieces.is_literal(x)]
         ops = _fewest(nearest or [end], lambda ops: bool(self.faults(cut(ops))))
         for op in ops:
             if len(ops) <= 2 and op.opcode in ("call", "fusion", "while", "conditional"):
                 cut([op])
-                inner = next(Inside(self.bench, scope, op, values).wrong_runs(), None)
+                inner = next(Inside(self.bench, frame, op, values).wrong_runs(), None)
                 if inner and (finding := self.narrow(inner)):
                     return finding
         piece = cut(ops)
-        return Finding(self.cause, self.faults(piece)[0], scope.path, piece)
+        return Finding(self.cause, self.faults(piece)[0], frame.path, piece)
 
-    def _first_wrong(self, scope: Scope) -> Instruction | None:
+    def _first_wrong(self, frame: Frame) -> Instruction | None:
         """An instruction that is wrong as the only output, in the shortest wrong beginning."""
-        steps, root = scope.steps, scope.computation.root
+        steps, root = frame.steps, frame.computation.root
         last_use = {x: index for index, op in enumerate(steps) for x in op.operands}
 
         def wrong(count: int) -> list[Instruction]:
             live = [op for op in steps[:count] if last_use.get(op, count) >= count]
-            return [x.instruction for x in self.faults(scope.up_to(live))]
+            return [x.instruction for x in self.faults(frame.up_to(live))]
 
         count = bisect.bisect_left(range(len(steps)), True, key=lambda n: bool(wrong(n)))
         candidates = [*wrong(count), root] if steps else []
-        return next((op for op in candidates if self.faults(scope.up_to([op]))), None)
+        return next((op for op in candidates if self.faults(frame.up_to([op]))), None)
 
 
 def _fewest(

@@ -56,7 +56,7 @@ class Piece:
 
 
 @dataclass
-class Scope:
+class Frame:
     """One run of a computation."""
 
     computation: Computation
@@ -117,18 +117,18 @@ class Scope:
     def whole(self) -> Piece:
         return self.up_to([self.computation.root])
 
-    def enter(self, callee: Computation, arrays: Arrays, place: str) -> Scope:
-        return Scope(callee, split(callee.parameters, arrays), path=(*self.path, place))
+    def enter(self, callee: Computation, arrays: Arrays, place: str) -> Frame:
+        return Frame(callee, split(callee.parameters, arrays), path=(*self.path, place))
 
 
-def entry_scope(module: Module, inputs: Arrays) -> Scope:
+def entry_frame(module: Module, inputs: Arrays) -> Frame:
     given = zip(module.inputs, inputs, strict=True)
     by_leaf = {x.leaf: value for x, value in given if x.leaf is not None}
     by_leaf |= {weight.leaf: weight.value for weight in module.weights}
     arguments = split(module.entry.parameters, [by_leaf[leaf] for leaf in range(len(by_leaf))])
     bound = {id(weight.value) for weight in module.weights}
     weights = {op for op, arrays in arguments.items() if all(id(x) in bound for x in arrays)}
-    return Scope(module.entry, arguments, weights)
+    return Frame(module.entry, arguments, weights)
 
 
 def with_signed_boundary(piece: Piece) -> Piece:

@@ -12,27 +12,27 @@ from collections.abc import Iterator
 from hlo2graph.hlo import Instruction, leaves
 from hlo2graph.parity.bisection.both_sides import Bench, Difference, Inside
 from hlo2graph.parity.bisection.finding import Finding
-from hlo2graph.parity.bisection.pieces import Scope, Values
+from hlo2graph.parity.bisection.pieces import Frame, Values
 
 _BATCH_BYTES = 1 << 29
 
 
-def search(bench: Bench, scope: Scope) -> Finding | None:
+def search(bench: Bench, frame: Frame) -> Finding | None:
     """The first wrong op; if there is none, the first value that has drifted too far."""
     drift: Finding | None = None
     steps: list[Difference] = []
-    for batch in _batches(scope.steps):
-        wanted = [x for op in batch for x in (*op.operands, op) if x not in scope.given]
-        probe = scope.up_to(list(dict.fromkeys(wanted)))
+    for batch in _batches(frame.steps):
+        wanted = [x for op in batch for x in (*op.operands, op) if x not in frame.given]
+        probe = frame.up_to(list(dict.fromkeys(wanted)))
         outputs = bench.ours(probe)
-        ours = scope.given | probe.by_instruction(outputs)
-        apart = scope.cut(batch, batch, ours, apart=True)
+        ours = frame.given | probe.by_instruction(outputs)
+        apart = frame.cut(batch, batch, ours, apart=True)
         checked = bench.compare(apart, [x for op in batch for x in ours[op]], bench.xla(apart))
         inner_drifts: dict[Instruction, Finding] = {}
         for found in checked:
             if not found.is_mismatch or found.instruction in inner_drifts:
                 continue
-            finding = _explain(bench, scope, found, ours)
+            finding = _explain(bench, frame, found, ours)
             if finding.cause != "rounding":
                 return finding
             inner_drifts[found.instruction] = finding
@@ -40,30 +40,30 @@ def search(bench: Bench, scope: Scope) -> Finding | None:
         if drift is None:
             drifted = [x for x in bench.compare(probe, outputs, bench.xla(probe)) if x.is_mismatch]
             if drifted:
-                first = min(drifted, key=lambda x: scope.position[x.instruction])
-                drift = inner_drifts.get(first.instruction) or _drift(scope, first, steps[0])
+                first = min(drifted, key=lambda x: frame.position[x.instruction])
+                drift = inner_drifts.get(first.instruction) or _drift(frame, first, steps[0])
     return drift
 
 
-def _explain(bench: Bench, scope: Scope, found: Difference, ours: Values) -> Finding:
+def _explain(bench: Bench, frame: Frame, found: Difference, ours: Values) -> Finding:
     """An op that differs is wrong itself, unless what it calls accounts for the difference."""
     op, drift = found.instruction, None
-    inside = Inside(bench, scope, op, ours)
+    inside = Inside(bench, frame, op, ours)
     for inner in inside.wrong_runs():
         finding = search(bench, inner)
         if finding and finding.cause != "rounding":
             return finding
         drift = drift or finding
-    alone = scope.cut([op], [op], ours)
+    alone = frame.cut([op], [op], ours)
     by_hand = inside.result
     if by_hand is None or any(x.is_mismatch for x in bench.compare(alone, ours[op], by_hand)):
-        return Finding("op", found, scope.path, alone)
-    return drift or Finding("rounding", found, scope.path)
+        return Finding("op", found, frame.path, alone)
+    return drift or Finding("rounding", found, frame.path)
 
 
-def _drift(scope: Scope, first: Difference, largest: Difference) -> Finding:
+def _drift(frame: Frame, first: Difference, largest: Difference) -> Finding:
     note = f"no op before it errs by more than %{largest.instruction.name}: {_error(largest):.1e}"
-    return Finding("rounding", first, scope.path, note=note)
+    return Finding("rounding", first, frame.path, note=note)
 
 
 def _error(difference: Difference) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
 from hlo2graph.backends.torch.python.expressions import Variable
-from hlo2graph.backends.torch.python.names import Namespace
+from hlo2graph.backends.torch.python.names import Lender
 from hlo2graph.backends.torch.python.statements import Statement, walk
 
 _SOON = 10  # statements: a dead value whose name is bound again so soon needs no `del`
@@ -55,9 +55,9 @@ class Naming:
         self._dying: dict[int, list[Variable]] = defaultdict(list)
         for x, position in self._spans.end.items():
             self._dying[position].append(x)
-        self._namespace = Namespace(reserved)
+        self._lender = Lender(reserved)
         self._position = 0
-        self.names = {x: self._namespace.take(x.name) for x in parameters}
+        self.names = {x: self._lender.take(x.name) for x in parameters}
         self._name_all(block)
         self.deleted = self._deletions(block)
 
@@ -71,7 +71,7 @@ class Naming:
             self._release(dying)
             for x in new:
                 if x not in self.names:
-                    self.names[x] = self._namespace.take(x.name) if x in self._spans.end else "_"
+                    self.names[x] = self._lender.take(x.name) if x in self._spans.end else "_"
             self._name_all(statement.body)
             if statement.kind in ("for", "while"):
                 self._position += 1
@@ -86,7 +86,7 @@ class Naming:
 
     def _release(self, dying: list[Variable]) -> None:
         for x in dying:
-            self._namespace.give_back(self.names[x])
+            self._lender.give_back(self.names[x])
 
     def _deletions(self, block: list[Statement]) -> dict[Statement, list[str]]:
         last_read = {x: i for i, s in enumerate(block) for t in walk([s]) for x in t.value.reads}

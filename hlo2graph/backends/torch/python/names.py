@@ -8,6 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
+from hlo2graph.names import Namespace
+
 _LONGEST = 40
 _BUILTINS_IN_USE = {"bool", "float", "getattr", "int", "len", "max", "min", "range", "self", "zip"}
 _LOOK_LIKE_DIGITS = {"l", "I", "O"}
@@ -29,25 +31,23 @@ def is_plain(text: str) -> bool:
     return bool(re.fullmatch("(?!__)[A-Za-z_][A-Za-z0-9_]*", text)) and not keyword.iskeyword(text)
 
 
-class Namespace:
+class Lender:
     """Lends names: `x`, then `x_2`, and so on. The lowest that has come back goes out first."""
 
     def __init__(self, reserved: Iterable[str]) -> None:
         self._reserved = {*reserved, *keyword.kwlist, *_BUILTINS_IN_USE, *_LOOK_LIKE_DIGITS}
+        self._names = Namespace(reserved=self._reserved, first=2)
         self._origins: dict[str, tuple[str, int]] = {}
-        self._counts: dict[str, int] = defaultdict(int)
         self._returned: dict[str, list[tuple[int, str]]] = defaultdict(list)
 
     def take(self, wish: str) -> str:
         if self._returned[wish]:
             return heapq.heappop(self._returned[wish])[1]
-        while True:
-            count = self._counts[wish] = self._counts[wish] + 1
-            name = f"{wish}_{count}" if count > 1 else wish + "_" * (wish in self._reserved)
-            if name not in self._origins and name not in self._reserved:
-                self._origins[name] = wish, count
-                return name
+        plain = wish + "_" * (wish in self._reserved)
+        name = self._names.claim(wish if plain in self._names else plain)
+        self._origins[name] = wish, len(self._origins)
+        return name
 
     def give_back(self, name: str) -> None:
-        wish, count = self._origins[name]
-        heapq.heappush(self._returned[wish], (count, name))
+        wish, age = self._origins[name]
+        heapq.heappush(self._returned[wish], (age, name))

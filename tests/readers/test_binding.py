@@ -2,6 +2,7 @@
 
 import json
 import struct
+import zipfile
 from dataclasses import replace
 
 import ml_dtypes
@@ -142,6 +143,17 @@ def test_spare_weights_are_reported():
 
 def test_a_bound_weight_can_be_replaced():
     assert_bias_is_bound(load(load(DENSE, weights={"bias": -BIAS}), weights={"bias": BIAS}))
+
+
+@pytest.mark.parametrize("shape", [None, (4,), (2**44,)])
+def test_an_npz_member_that_is_not_what_it_claims(shape, tmp_path):
+    with zipfile.ZipFile(tmp_path / "w.npz", "w") as archive, archive.open("bias.npy", "w") as file:
+        if shape:
+            header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, header)
+        file.write(BIAS.tobytes())
+    with pytest.raises(ConversionError, match="truncated or corrupt"):
+        load(DENSE, weights=tmp_path / "w.npz")
 
 
 def test_nothing_is_unpickled(tmp_path):

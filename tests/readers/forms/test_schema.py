@@ -8,7 +8,7 @@ from grpc_tools import protoc
 
 from hlo2graph.readers.forms.proto.schema import message_class
 
-PROTOS = Path(__file__).parents[2] / "protos"
+PROTOS = Path(__file__).parents[3] / "protos"
 
 
 def test_the_descriptor_is_current(tmp_path):

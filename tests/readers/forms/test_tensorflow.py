@@ -147,7 +147,7 @@ def test_a_splat_is_not_expanded(tmp_path):
 
 
 def test_the_manual_lists_the_plain_ops():
-    page = (Path(__file__).parents[2] / "docs/from-tensorflow.md").read_text()
+    page = (Path(__file__).parents[3] / "docs/from-tensorflow.md").read_text()
     table = page.partition("| Kind | Ops |")[2].partition("\n\n")[0]
     assert set(re.findall(r"[A-Z]\w+", table)) == set(RULES) - {"VarHandleOp", "XlaCallModule"}
 

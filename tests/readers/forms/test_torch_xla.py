@@ -133,7 +133,7 @@ def test_bad_meta(tmp_path, text):
 @pytest.mark.external
 def test_with_real_torch_xla(tmp_path):
     """HLO2GRAPH_TORCH_XLA_PYTHON names a Python that has torch_xla; without it, one is built."""
-    root = Path(__file__).parents[2]
+    root = Path(__file__).parents[3]
     if not (python := os.environ.get("HLO2GRAPH_TORCH_XLA_PYTHON")):
         subprocess.run([sys.executable, "-m", "venv", tmp_path / "env"], check=True)
         python = tmp_path / "env/bin/python"
