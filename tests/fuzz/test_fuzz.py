@@ -1,5 +1,7 @@
 """Random programs against XLA. For a long run: `pytest tests/fuzz --fuzz 1000 --fuzz-seed 1`."""
 
+import re
+
 import hypothesis
 import jax
 import numpy as np
@@ -52,6 +54,8 @@ def check_ops(to, seed, steps):
             step(program)
         inputs = list(program.inputs.values())
         text = jax.jit(program, keep_unused=True).lower(*inputs).as_text()
+    if to == "tflite":  # the manual lists these types as refused at its boundary
+        hypothesis.assume(not re.search(r"func.func public @main.*(complex|ui64)", text))
     options = {"strict": True} if program.strict else opset(program, to)
     assert_matches_xla(text, *inputs, to=to, optimize=program.chance(0.7), **options)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections import ChainMap, Counter
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.graph.sizes import Sizes, Var
 from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.names import Namespace
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -40,15 +41,7 @@ class Writer:
         self.sources: ChainMap[Var, tuple[ir.Value, int]] = ChainMap()
         self.initializers: dict[Value, ir.Value] = {}
         self.origin: Instruction | None = None
-        self._names = Counter(reserved)
-
-    def name(self, wanted: str) -> str:
-        name = wanted
-        while name in self._names:
-            name = f"{wanted}_{self._names[wanted]}"
-            self._names[wanted] += 1
-        self._names[name] = 1
-        return name
+        self.name = Namespace(reserved=reserved).claim
 
     def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
         return self.ops(op_type, inputs, 1, **attributes)[0]
