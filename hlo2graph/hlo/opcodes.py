@@ -128,13 +128,13 @@ _SIZES = Attribute("sizes", "dynamic_slice_sizes", mlir="slice_sizes", text="dyn
 declare("dynamic-slice", "movement", None, _SIZES)  # an old producer's starts are one vector
 declare("get-dimension-size", "", 1, "dimension", flops=0)
 declare("set-dimension-size", "", 2, "dimension", flops=0)
-_GATHER = (
+_GATHER: tuple[str | Attribute, ...] = (
     *("offset_dims", "collapsed_slice_dims", "start_index_map", "index_vector_dim"),
     *map(_optional, ("operand_batching_dims", "start_indices_batching_dims")),
 )
 _SLICE_SIZES = Attribute("slice_sizes", proto="gather_slice_sizes")
 declare("gather", "movement", 2, *_GATHER, _SLICE_SIZES, message="gather_dimension_numbers")
-_SCATTER = (
+_SCATTER: tuple[str | Attribute, ...] = (
     *("update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims"),
     *("index_vector_dim", "to_apply"),
     *map(_optional, ("input_batching_dims", "scatter_indices_batching_dims", "unique_indices")),

@@ -76,7 +76,7 @@ def _safetensors(data: memoryview) -> dict[str, np.ndarray]:
 
 
 def _npz(path: Path, size: int) -> dict[str, np.ndarray]:
-    with np.lib.npyio.NpzFile(path, allow_pickle=False) as archive:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         assert archive.zip is not None
         members = archive.zip.infolist()
         if not all(member.filename.endswith(".npy") for member in members):
