@@ -7,6 +7,7 @@ tells only that they are not provably so. Each backend computes a size where it 
 from __future__ import annotations
 
 import itertools
+import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -132,6 +133,35 @@ def product(sizes: Sizes | list[Size]) -> Size:
     for size in sizes:
         total = total * size
     return total
+
+
+def exact_quotient(top: Size, bottom: Size) -> Size | None:
+    """`top / bottom`, if that provably leaves no remainder."""
+    if isinstance(bottom, int):
+        return top // bottom if bottom and top % bottom == 0 else None
+    whole: Size = 0
+    while isinstance(top, Expr):  # long division
+        (atoms, a), (divisors, b) = top.terms[0], bottom.terms[0]
+        if Counter(divisors) - Counter(atoms) or a % b:
+            return None
+        term = product([a // b, *map(_of, (Counter(atoms) - Counter(divisors)).elements())])
+        whole, top = whole + term, top - term * bottom
+    return None if top else whole
+
+
+def reshape_runs(before: Sizes, after: Sizes) -> list[tuple[list[int], list[int]]] | None:
+    """The shortest runs of axes that a reshape turns into each other. None holds a size 1."""
+    if 0 in before or 0 in after:
+        return None
+    axes = [[i for i, size in enumerate(shape) if size != 1] for shape in (before, after)]
+    left, right = (
+        list(itertools.accumulate((shape[i] for i in some), operator.mul))
+        for shape, some in zip((before, after), axes, strict=True)
+    )
+    if left[-1:] != right[-1:]:
+        return None
+    cuts = [(0, 0)] + [(i + 1, right.index(n) + 1) for i, n in enumerate(left) if n in right]
+    return [(axes[0][a:c], axes[1][b:d]) for (a, b), (c, d) in itertools.pairwise(cuts)]
 
 
 def never_negative(size: Size) -> bool:

@@ -1,6 +1,7 @@
-"""The optimizer: passes that make the graph smaller and faster. They may change rounding only.
+"""The optimizer: passes that make the graph smaller and faster.
 
-The early passes bring each idiom to one spelling, so that each later pattern has one form to match.
+They may change rounding. Unless `Settings.strict` is set, a fused op may also treat NaN, the
+infinities and overflow in its own way: docs/differences.md lists where.
 """
 
 from __future__ import annotations
@@ -38,28 +39,28 @@ __all__ = ["PASSES", "Pass", "Settings", "optimize"]
 
 _SHAPES = Rules(reshapes.merging, broadcasts.rules)
 _FOLDING = Rules(constants.rules, _SHAPES)
-_SIMPLE = Rules(_FOLDING, algebra.rules, ranges.rules, products.outer)
+_SIMPLE = Rules(_FOLDING, algebra.rules, ranges.rules, products.outer_products)
+_CURVES = Rules(activations.rules, softmax.rules)
 _LOOPS = ("While", "For")
 _MOVES = ("Transpose", "Reshape")
-_CURVES = ("Exp", "Tanh", "Erf", "Erfc", "Sigmoid")
 _IMAGES = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
 _WEIGHTED = (*_IMAGES, "MatMul")
 
 PASSES: list[Pass] = [
-    # One spelling.
+    # The normal form, in which equal values are shared and a reduction keeps its axes.
     sweep("broadcasts", _SHAPES, algebra.rules, carried_values.invariants),
     Pass("loop bodies", loop_bodies.tidy, _LOOPS),
     sweep(
         "trip counts", _SHAPES, algebra.rules, ranges.rules, carried_values.counting, needs=_LOOPS
     ),
     Pass("equal weights", equal_weights.share),
-    sweep("folding", _SIMPLE, attention.spelling),
+    sweep("folding", _SIMPLE, attention.normal_form),
     sweep("resizes", _SHAPES, resize.rules, needs=["Gather", "MatMul", "Expand"]),
-    sweep("reshapes", _SIMPLE, products.rules, reshapes.sinking, norms.spelling),
+    sweep("reshapes", _SIMPLE, products.rules, reshapes.sinking, norms.normal_form),
     # Operators. A rule trusts the counts of uses, so it runs after the rules that it builds on.
     sweep("clips and erf", activations.clips, error_function.rules),
-    sweep("activations", _FOLDING, activations.rules, softmax.rules, needs=_CURVES),
-    sweep("layer norms", _FOLDING, algebra.rules, norms.layers, needs=["ReduceMean"]),
+    sweep("activations", _FOLDING, _CURVES, needs=_CURVES.needed),
+    sweep("layer norms", _FOLDING, algebra.rules, norms.layers, needs=norms.layers.needed),
     Pass("early slices", early_slices.slice_early, ["Slice"]),
     sweep("attention", _SIMPLE, attention.rules, needs=["Softmax", "Slice"]),
     sweep("transposes", _FOLDING, transposes.rules, reshapes.sinking, needs=_MOVES),
@@ -71,8 +72,8 @@ PASSES: list[Pass] = [
     Pass("scan bodies", loop_bodies.tidy, _LOOPS),
     sweep("LSTM", _SHAPES, lstm.rules, needs=["For"]),
     sweep("scan inputs", _SHAPES, scans.inputs, needs=["For"]),
-    # The last touches.
-    sweep("finishing", constants.rules, products.last, short_forms.rules),
+    # What is shorter than the normal form, now that no pattern needs that.
+    sweep("short forms", constants.rules, products.dense_layers, short_forms.rules),
     Pass("splits", splits.merge, ["Slice"]),
 ]
 

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +15,11 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Size, Value, builder
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64
 
+_LOG = logging.getLogger("hlo2graph.optimize")
+
 # A rule sees the nodes that rules make. This stops that from following a chain up the stack.
 _DEEPEST = 12
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg", "Reciprocal", "Pow", "Reshape", "Transpose"}
 
 
 @dataclass(frozen=True)
@@ -30,8 +35,11 @@ class Context:
     """What one run of one pass knows."""
 
     settings: Settings
-    nesting: int = 0
+    name: str
+    running: list[g.Rule] = field(default_factory=list)  # the rules under way, the innermost last
+    made_reads: Counter[Value] = field(default_factory=Counter)  # by the nodes that rules made
     levels: dict[Node, int] = field(default_factory=dict)  # how many graphs enclose each node
+    reached: dict[Node | None, frozenset[str]] = field(default_factory=dict)
     arrays: dict[Value, np.ndarray | None] = field(default_factory=dict)
     array_bytes: int = 0
     ranges: dict[Value, tuple[Size, Size]] = field(default_factory=dict)
@@ -56,7 +64,7 @@ class Pass:
     def __call__(self, graph: Graph, settings: Settings | None = None) -> Graph:
         if self.needs and not any(node.op in self.needs for node in graph.walk()):
             return graph
-        token = _CONTEXT.set(Context(settings or Settings()))
+        token = _CONTEXT.set(Context(settings or Settings(), self.name))
         try:
             return self.run(graph)
         finally:
@@ -68,30 +76,72 @@ class Rules:
 
     def __init__(self, *families: Rules) -> None:
         self.by_op: dict[str, list[g.Rule]] = defaultdict(list)
+        self.needs: dict[g.Rule, Collection[str]] = {}
         for family in families:
+            self.needs |= family.needs
             for op, rules in family.by_op.items():
                 self.by_op[op] += rules
 
-    def on(self, *ops: str) -> Callable[[g.Rule], g.Rule]:
+    def on(self, *ops: str, needs: Collection[str] = ()) -> Callable[[g.Rule], g.Rule]:
+        """With `needs`, a rule is only offered arithmetic on one of those ops, which saves time."""
+
         def register(rule: g.Rule) -> g.Rule:
+            if needs:
+                self.needs[rule] = needs
             for op in ops:
                 self.by_op[op].append(rule)
             return rule
 
         return register
 
+    @property
+    def needed(self) -> set[str]:
+        """No rule fires in a graph without one of these ops."""
+        pairs = ((op, rule) for op, rules in self.by_op.items() for rule in rules)
+        return {need for op, rule in pairs for need in self.needs.get(rule, [op])}
+
     def __call__(self, node: Node) -> Value | Sequence[Value] | None:
         """The first replacement of the right shape: `x * ones` is `x` only if `x` is as large."""
         state = context()
-        if state.nesting < _DEEPEST:
-            for rule in self.by_op.get(node.op, ()):
-                state.nesting += 1
-                found = rule(node)
-                state.nesting -= 1
-                if found is not None and _fits(found, node):
-                    return found
+        below = _reached(node, state.reached) if self.needs else frozenset()
+        for rule in self.by_op.get(node.op, ()):
+            if rule in self.needs and below.isdisjoint(self.needs[rule]):
+                continue
+            if len(state.running) == _DEEPEST:
+                gave_up(node, "nested rules", _DEEPEST)
+                break
+            state.running.append(rule)
+            if (found := rule(node)) is not None:
+                fits = _fits(found, node)
+                _log("replaced %s by %s" if fits else "kept %s: %s has another shape", node, found)
+                found = found if fits else None
+            state.running.pop()
+            if found is not None:
+                return found
         state.levels[node] = len(builder.current().scopes)
+        if state.running:
+            state.made_reads.update(node.inputs)
         return None
+
+
+def _reached(node: Node, reached: dict[Node | None, frozenset[str]]) -> frozenset[str]:
+    """The ops that `node` reads, directly or through arithmetic and moves."""
+    ops = frozenset([node.op]).union(*[reached.get(x.node, (x.op,)) for x in node.inputs])
+    if node.op in _ARITHMETIC:
+        reached[node] = ops
+    return ops
+
+
+def _log(message: str, *arguments: object) -> None:
+    if _LOG.isEnabledFor(logging.DEBUG):
+        state = context()
+        rules = [f"{r.__module__.rpartition('.')[2]}.{r.__name__}" for r in state.running[-1:]]
+        _LOG.debug("%s: " + message, ": ".join([state.name, *rules]), *arguments)
+
+
+def gave_up(at: Value | Node, what: str, limit: int) -> Any:
+    """Say that a search stopped at its cap, and return None for it."""
+    _log("gave up at %s: more than %d %s", at, limit, what)
 
 
 def _fits(found: Value | Sequence[Value], node: Node) -> bool:
@@ -103,7 +153,7 @@ def _fits(found: Value | Sequence[Value], node: Node) -> bool:
 def sweep(name: str, *families: Rules, needs: Collection[str] = ()) -> Pass:
     """The pass that offers each node to these rules, in order."""
     rules = Rules(*families)
-    return Pass(name, lambda graph: g.rewrite(graph, rules), needs or set(rules.by_op))
+    return Pass(name, lambda graph: g.rewrite(graph, rules), needs or rules.needed)
 
 
 def is_kept(x: Value) -> bool:
@@ -129,6 +179,11 @@ def named_after(layer: Value) -> None:
 
 
 def is_private(x: Value, reads: int = 1) -> bool:
-    """Whether `x` dies with the node that reads it. Work outside a loop is never pulled in."""
-    level = len(builder.current().scopes)
-    return g.uses(x) <= reads and (x.node is None or context().levels.get(x.node) == level)
+    """Whether `x` dies with the node that reads it. Work outside a loop is never pulled in.
+
+    The graph that is being rewritten has no count for a value inside a replacement, so there the
+    nodes that rules have made count.
+    """
+    state, level = context(), len(builder.current().scopes)
+    readers = g.uses(x) or state.made_reads[x]
+    return readers <= reads and (x.node is None or state.levels.get(x.node) == level)

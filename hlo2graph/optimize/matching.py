@@ -5,23 +5,28 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import TypeVar
 
 import ml_dtypes
-import numpy as np
-from numpy.polynomial import Polynomial
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value
 from hlo2graph.graph.evaluate import SMALL
 from hlo2graph.graph.sizes import Sizes
-from hlo2graph.optimize.driver import is_kept, is_private
+from hlo2graph.hlo.dtypes import F16
+from hlo2graph.optimize.driver import gave_up, is_kept, is_private
 from hlo2graph.optimize.simplify.constants import without_repeats
+from hlo2graph.optimize.views.axes import View, unmoved
+
+Seen = TypeVar("Seen", Value, View)
 
 _LARGEST_PATTERN = 200
+_MOST_MULTIPLES = 6
 
 
-def number(x: Value) -> float | None:
+def number(x: Value | View) -> float | None:
     """The one number in a constant, which may be broadcast."""
+    x = x.source if isinstance(x, View) else x
     if x.op == "Expand":
         x = x.inputs[0]
     if x.const is None or is_kept(x) or x.const.size == 0:
@@ -37,6 +42,12 @@ def is_close(found: float | None, wanted: float, like: Value) -> bool:
     return found is not None and math.isclose(found, wanted, rel_tol=tolerance)
 
 
+def is_moderate(factor: float, like: Value) -> bool:
+    """Whether a factor leaves room in the type of `like`, so that it may be applied elsewhere."""
+    limit = 65504 if like.dtype == F16 else 2.0**40
+    return 1 / limit <= abs(factor) <= limit
+
+
 def either(x: Value | Node, op: str) -> Iterator[tuple[Value, Value]]:
     """The operands of a commutative op in both orders, if `x` is that op."""
     if x.op == op:
@@ -49,52 +60,25 @@ def with_number(x: Value, op: str) -> tuple[Value, float] | None:
     return next(((y, c) for y, other in either(x, op) if (c := number(other)) is not None), None)
 
 
-def multiples(x: Value) -> Iterator[tuple[float, Value]]:
-    """The ways to read `x` as a finite number, not zero, times a value: `(1, x)` first."""
-    factor = 1.0
-    for _ in range(4):
-        if factor == 0 or not math.isfinite(factor):
+def multiples(x: Seen) -> Iterator[tuple[float, Seen]]:
+    """The ways to read `x` as a moderate number times one value: `(1, x)` first."""
+    factor, like = 1.0, x.source if isinstance(x, View) else x
+    for _ in range(_MOST_MULTIPLES):
+        if not is_moderate(factor, like):
             return
         yield factor, x
-        if found := with_number(x, "Mul"):
-            x, factor = found[0], factor * found[1]
-        elif x.op == "Div" and (divisor := number(x.inputs[1])):
-            x, factor = x.inputs[0], factor / divisor
-        elif x.op == "Neg":
-            x, factor = x.inputs[0], -factor
-        else:
-            return
-
-
-def polynomial(y: Value, x: Value, depth: int = 6) -> Polynomial | None:
-    """`y` as a polynomial in `x`, if a few steps of arithmetic with finite numbers make it so."""
-    if y is x:
-        return Polynomial([0, 1])
-    if (constant := number(y)) is not None:
-        return Polynomial([constant]) if math.isfinite(constant) else None
-    if depth == 0 or y.op not in ("Add", "Sub", "Mul", "Div", "Neg", "Pow"):
-        return None
-    if (a := polynomial(y.inputs[0], x, depth - 1)) is None or y.op == "Neg":
-        return None if a is None else -a
-    if y.op in ("Div", "Pow"):
-        other = number(y.inputs[1])
-        if y.op == "Div":
-            return a / other if other else None
-        return a ** int(other) if other in (2, 3) and a.degree() == 1 else None
-    if (b := polynomial(y.inputs[1], x, depth - 1)) is None:
-        return None
-    return a + b if y.op == "Add" else a - b if y.op == "Sub" else a * b
-
-
-def is_polynomial(y: Value, x: Value, *coefficients: float) -> bool:
-    """Whether `y` is the polynomial in `x` with these coefficients, the constant first."""
-    with np.errstate(all="ignore"):
-        found = polynomial(y, x)
-    if found is None or len(found.coef) != len(coefficients):
-        return False
-    return all(
-        is_close(a, b, x) for a, b in zip(found.coef.astype(float), coefficients, strict=True)
-    )
+        match x.op, x.inputs:
+            case "Mul", [a, b] if (c := number(b)) is not None:
+                x, factor = a, factor * c
+            case "Mul", [a, b] if (c := number(a)) is not None:
+                x, factor = b, factor * c
+            case "Div", [a, b] if c := number(b):
+                x, factor = a, factor / c
+            case "Neg", [a]:
+                x, factor = a, -factor
+            case _:
+                return
+    gave_up(like, "numbers in a row", _MOST_MULTIPLES)
 
 
 def cone(node: Node, *leaves: Value) -> Counter[Value] | None:
@@ -106,13 +90,16 @@ def cone(node: Node, *leaves: Value) -> Counter[Value] | None:
         if x.node is not None and x not in leaves:
             reads[x] += 1
             stack += x.inputs if reads[x] == 1 else ()
-    return None if stack else reads
+    return gave_up(node, "values in a pattern", _LARGEST_PATTERN) if stack else reads
 
 
-def is_enclosed(node: Node, *leaves: Value) -> bool:
+def is_enclosed(node: Node, *leaves: Value | View) -> bool:
     """Whether nothing else reads a pattern's values, so that a fused op would repeat no work."""
-    reads = cone(node, *leaves)
-    return reads is not None and all(is_private(x, count) for x, count in reads.items())
+    sources = [x.source if isinstance(x, View) else x for x in leaves]
+    if (reads := cone(node, *sources)) is None:
+        return False
+    ends = set(map(unmoved, sources))
+    return all(is_private(x, count) or unmoved(x) in ends for x, count in reads.items())
 
 
 def padded(shape: Sizes, rank: int) -> Sizes:

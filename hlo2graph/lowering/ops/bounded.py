@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from hlo2graph import graph as g
@@ -66,16 +66,13 @@ def reshaped(op: Instruction, x: Value) -> list[Size]:
     return shape
 
 
-def _runs(source: list[int], target: tuple[int, ...]) -> Iterator[tuple[range, range]]:
-    """The shortest runs of axes that hold the same elements before and after a reshape."""
-    i = j = 0
-    for end in range(1, len(source) + 1):
-        stops = range(j + 1, len(target) + 1)
-        equal = [k for k in stops if math.prod(target[:k]) == math.prod(source[:end])]
-        if equal and source[end - 1] != 1 and math.prod(source[end:]) != 1:
-            yield range(i, end), range(j, equal[0])
-            i, j = end, equal[0]
-    yield range(i, len(source)), range(j, len(target))
+def _runs(source: list[int], target: tuple[int, ...]) -> list[tuple[range, range]]:
+    """The runs of a reshape with the axes of size 1 among them, since a bound may be 1."""
+    empty = sizes.fresh()  # a size of 0 would make all the products equal
+    runs = sizes.reshape_runs(*(tuple(n or empty for n in shape) for shape in (source, target)))
+    cuts = [(old[-1] + 1, new[-1] + 1) for old, new in runs or []][:-1]
+    pairs = itertools.pairwise([(0, 0), *cuts, (len(source), len(target))])
+    return [(range(a, c), range(b, d)) for (a, b), (c, d) in pairs]
 
 
 def aligned(op: Instruction, operands: list[Any]) -> list[Any]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value
@@ -12,24 +14,29 @@ from hlo2graph.optimize.matching import (
     either,
     is_close,
     is_enclosed,
-    is_polynomial,
     multiples,
     number,
-    polynomial,
     with_number,
 )
+from hlo2graph.optimize.views.arithmetic import is_polynomial, product, summed
+from hlo2graph.optimize.views.axes import View
 
 clips = Rules()
 rules = Rules()
 
 _ROOT_HALF = math.sqrt(0.5)
 _TANH_SLOPE = math.sqrt(2 / math.pi)
-# Twice the normal distribution function is `offset + op(polynomial(x))`.
-_GELU_GATES = {
-    "Erf": (1, (0, _ROOT_HALF)),
-    "Erfc": (0, (0, -_ROOT_HALF)),
-    "Tanh": (1, (0, _TANH_SLOPE, 0, _TANH_SLOPE * 0.044715)),
-}
+_GELU = functools.partial(g.Gelu, approximate=False)
+_TANH_GELU = functools.partial(g.Gelu, approximate=True)
+# `x * (offset + curve(polynomial(x)))` is `height` times an activation.
+_GATES: list[tuple[str, int, tuple[float, ...], int, Callable[[Value], Value]]] = [
+    # curve, offset, polynomial, height, activation
+    ("Sigmoid", 0, (0, 1), 1, g.Silu),
+    ("Tanh", 1, (0, 0.5), 2, g.Silu),
+    ("Erf", 1, (0, _ROOT_HALF), 2, _GELU),
+    ("Erfc", 0, (0, -_ROOT_HALF), 2, _GELU),
+    ("Tanh", 1, (0, _TANH_SLOPE, 0, _TANH_SLOPE * 0.044715), 2, _TANH_GELU),
+]
 
 
 @clips.on("Max", "Min")
@@ -54,75 +61,59 @@ def relu(node: Node) -> Value | None:
     return None
 
 
-@rules.on("Div", "Reciprocal")
+def _line(y: View, op: str, offset: float) -> tuple[float, View] | None:
+    """`slope` and `x`, if `y` is `slope * (offset + op(x))`."""
+    whole = summed(y)
+    if len(whole.terms) != 1 or not (curve := whole.terms[0].lone) or curve.op != op:
+        return None
+    slope = whole.terms[0].number
+    return (slope, curve.inputs[0]) if is_close(whole.number, offset * slope, y.source) else None
+
+
+@rules.on("Div", "Reciprocal", "Mul", "Pow", needs=["Exp"])
 def sigmoid(node: Node) -> Value | None:
     """1 / (1 + exp(-x)) -> Sigmoid(x), and x / (1 + exp(-x)) -> Silu(x)."""
-    *top, bottom = node.inputs
-    match with_number(bottom, "Add"):
-        case Value("Exp", [negated]), 1 if may_round(bottom):
-            for factor, x in multiples(negated):
-                if factor == -1 and is_enclosed(node, x):
-                    if all(number(y) == 1 for y in top):
-                        return g.Sigmoid(x)
-                    return g.Silu(x) if top[0] is x else None
+    y = node.output
+    for bottom, top in product(View.of(y)).each(-1) if may_round(y) else ():
+        if (found := _line(bottom, "Exp", 1)) and is_close(top.number, found[0], y):
+            for factor, x in multiples(found[1]):
+                if is_close(factor, -1, y) and top.factors in ([], [(x, 1)]):
+                    activation = g.Silu if top.factors else g.Sigmoid
+                    return activation(x.value()) if is_enclosed(node, x) else None
     return None
 
 
-@rules.on("Add")
+@rules.on("Add", "Sub", "Mul", "Div", needs=["Tanh"])
 def sigmoid_by_tanh(node: Node) -> Value | None:
-    """0.5 + 0.5 * tanh(0.5 * x) -> Sigmoid(x), which is how older XLA wrote it."""
-    found = with_number(node.output, "Add")
-    if found and found[1] == 0.5 and may_round(node.output):
-        match with_number(found[0], "Mul"):
-            case Value("Tanh", [half]), 0.5:
-                inner = with_number(half, "Mul")
-                if inner and inner[1] == 0.5 and is_enclosed(node, inner[0]):
-                    return g.Sigmoid(inner[0])
+    """(1 + tanh(x / 2)) / 2 -> Sigmoid(x), which is how older XLA wrote it."""
+    y = node.output
+    if may_round(y) and (found := _line(View.of(y), "Tanh", 1)) and is_close(found[0], 0.5, y):
+        for factor, x in multiples(found[1]):
+            if is_close(factor, 0.5, y) and is_enclosed(node, x):
+                return g.Sigmoid(x.value())
     return None
 
 
-@rules.on("Mul")
-def silu(node: Node) -> Value | None:
-    for x, gate in either(node, "Mul"):
-        if gate.op == "Sigmoid" and gate.inputs[0] is x and may_round(x) and is_private(gate):
-            return g.Silu(x)
+@rules.on("Mul", needs={gate[0] for gate in _GATES})
+def gated(node: Node) -> Value | None:
+    """x * sigmoid(x) -> Silu(x), x * (1 + erf(x / sqrt 2)) / 2 -> Gelu(x), and the like."""
+    for gate, others in product(View.of(node.output)).each() if may_round(node.output) else ():
+        for curve, offset, inside, height, activation in _GATES:
+            if gate.op not in (curve, "Add", "Sub") or not (found := _line(gate, curve, offset)):
+                continue
+            for scaled, rest in others.each():
+                for factor, x in multiples(scaled):
+                    leaves = (x, scaled, *rest.views)
+                    if is_polynomial(found[1], x, *inside) and is_enclosed(node, *leaves):
+                        return rest.times(activation(x.value()), factor * found[0] * height)
     return None
 
 
-@rules.on("Mul")
-def gelu(node: Node) -> Value | None:
-    """x * (1 + erf(x / sqrt 2)) / 2, with erfc or tanh too, and the half anywhere -> Gelu(x)."""
-    if not may_round(node.output):
-        return None
-    for scaled, gate in either(node, "Mul"):
-        if (curve := _curve_of(gate)) is None or (line := polynomial(gate, curve)) is None:
-            continue
-        offset, inside = _GELU_GATES[curve.op]
-        slope = float(line.coef[-1])
-        if not is_polynomial(gate, curve, offset * slope, slope):
-            continue
-        for factor, x in multiples(scaled):
-            if is_polynomial(curve.inputs[0], x, *inside) and is_enclosed(node, x):
-                return _times(g.Gelu(x, approximate=curve.op == "Tanh"), 2 * slope * factor)
+@rules.on("Mul", "Div", needs=["Gelu", "Silu"])
+def halved_last(node: Node) -> Value | None:
+    """Gelu(x) * 2 / 2 -> Gelu(x), where `gated` took the product before its last number came."""
+    y = node.output
+    for factor, x in multiples(View.of(y)) if may_round(y) else ():
+        if x.op in ("Gelu", "Silu") and is_close(factor, 1, y):
+            return x.value()
     return None
-
-
-def _curve_of(gate: Value) -> Value | None:
-    for _ in range(4):
-        if gate.op in _GELU_GATES:
-            return gate
-        varying = [x for x in gate.inputs if number(x) is None]
-        if gate.op not in ("Add", "Mul", "Div") or len(varying) != 1:
-            break
-        (gate,) = varying
-    return None
-
-
-def _times(x: Value, factor: float) -> Value:
-    return x if is_close(factor, 1, x) else x * factor
-
-
-@rules.on("Mul", "Div")
-def gelu_halved_last(node: Node) -> Value | None:
-    found = (x for factor, x in multiples(node.output) if x.op == "Gelu" and factor == 1)
-    return next(found, None) if may_round(node.output) else None

@@ -11,14 +11,17 @@ import numpy as np
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.sizes import Sizes
-from hlo2graph.optimize.driver import Rules, context, is_private, may_fuse
+from hlo2graph.optimize.driver import Rules, context, gave_up, is_private, may_fuse
 from hlo2graph.optimize.matching import either, is_swap, multiples, number, padded, swapped
 from hlo2graph.optimize.simplify.constants import known
-from hlo2graph.optimize.simplify.reshapes import carried, groups
+from hlo2graph.optimize.simplify.reshapes import carried
+from hlo2graph.optimize.views.axes import View, unmoved
 
-spelling = Rules()
+normal_form = Rules()
 rules = Rules()
 
+_DEEPEST_MASK = 4
+_MOST_STEPS = 8  # between the product and the softmax
 _SWALLOWS_ANY_SCORE = -1e30  # adding a score to this gives it back
 
 
@@ -64,7 +67,7 @@ def _attend(weights: Value, value: Value) -> Value | None:
     shapes = [*(step.shape for step in steps), product.shape, weights.shape]
     batch = next((shape[:2] for shape in shapes if len(shape) == 4), _two_axes(weights.shape[:-2]))
     full = (*batch, *weights.shape[-2:])
-    if groups(full, weights.shape) is None:
+    if sizes.reshape_runs(full, weights.shape) is None:
         return None
     for step in steps + blanks:
         if (small := carried(step.mask.shape, step.shape, full)) is None:
@@ -117,24 +120,24 @@ def _scores(x: Value) -> tuple[Value, float, list[Masking]] | None:
     """The product that `x` comes from, its scale, and the steps that mask the scaled product."""
     scale = 1.0
     steps: list[Masking] = []
-    for _ in range(8):
+    for _ in range(_MOST_STEPS):
         if not is_private(x):
-            break
+            return None
         if x.op == "MatMul":
             return x, scale, steps
         if is_swap(x) and x.inputs[0].op == "MatMul" and is_private(x.inputs[0]):
             return swapped(x.inputs[0].inputs[1]) @ swapped(x.inputs[0].inputs[0]), scale, steps
-        factor, inner = _one_factor(x)
+        factor, inner = [*multiples(x), (1.0, x)][1]
         if x.op == "Reshape":
             x = x.inputs[0]
-        elif inner is not x:
+        elif inner is not x and inner.shape == x.shape and factor > 0:
             scale, x = scale * factor, inner
         elif masked := _masked(x, scale):
             x = masked[0]
             steps.insert(0, masked[1])
         else:
-            break
-    return None
+            return None
+    return gave_up(x, "steps on scores", _MOST_STEPS)
 
 
 def _masked(x: Value, scale: float) -> tuple[Value, Masking] | None:
@@ -156,41 +159,34 @@ def _masked(x: Value, scale: float) -> tuple[Value, Masking] | None:
     return scores, Masking(x.shape, kept, fill * scale)
 
 
-def _leads_to_product(x: Value, depth: int = 4) -> bool:
-    if x.op == "MatMul":
-        return True
-    steps = ("Reshape", "Transpose", "Mul", "Div", "Add", "Where")
-    return depth > 0 and x.op in steps and any(_leads_to_product(y, depth - 1) for y in x.inputs)
+def _leads_to_product(x: Value, depth: int = _DEEPEST_MASK) -> bool:
+    if (x := unmoved(x)).op not in ("Mul", "Div", "Add", "Where"):
+        return x.op == "MatMul"
+    if depth == 0:
+        return bool(gave_up(x, "steps under a mask", _DEEPEST_MASK))
+    return any(_leads_to_product(y, depth - 1) for y in x.inputs)
 
 
-def _one_factor(x: Value) -> tuple[float, Value]:
-    factor, inner = [*multiples(x), (1.0, x)][1]
-    return (factor, inner) if inner.shape == x.shape and factor > 0 else (1.0, x)
-
-
-def _unscaled(x: Value, depth: int = 3) -> tuple[float, Value]:
+def _unscaled(x: Value) -> tuple[float, Value]:
     """`x` as a number times a value, looking through the moves that split it into heads."""
-    if not is_private(x):
-        return 1.0, x
-    if x.node and x.op in ("Reshape", "Transpose") and depth:
-        factor, inner = _unscaled(x.inputs[0], depth - 1)
-        return factor, g.apply(x.node, inner)[0]
-    return _one_factor(x)
+    found = 1.0, View.of(x)
+    for factor, inner in multiples(found[1]):
+        if factor > 0 and not inner.constant_axes:
+            found = factor, inner
+        if not inner.is_private:
+            break
+    return found[0], g.Reshape(found[1].value(), shape=x.shape)
 
 
-@spelling.on("ReduceMin")
+@normal_form.on("ReduceMin")
 def hidden_rows(node: Node) -> Value | None:
     """all(scores + mask == -inf) -> all(mask == -inf), so that only a softmax reads the scores."""
     for total, limit in either(node.inputs[0], "Equal"):
         if number(limit) != -math.inf or not may_fuse(total):
             continue
-        if _is_product(total):
+        if unmoved(total).op == "MatMul":
             return g.full(node.output.shape, False, node.output.dtype)
         for scores, mask in either(total, "Add"):
-            if _is_product(scores):
+            if unmoved(scores).op == "MatMul":
                 return g.apply(node, g.Expand(g.Equal(mask, -math.inf), shape=total.shape))[0]
     return None
-
-
-def _is_product(x: Value) -> bool:
-    return (x.inputs[0] if x.op == "Reshape" else x).op == "MatMul"

@@ -10,12 +10,14 @@ import numpy as np
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.hlo.dtypes import F32
-from hlo2graph.optimize.driver import Rules, may_fuse
+from hlo2graph.optimize.driver import Rules, gave_up, may_fuse
 from hlo2graph.optimize.loops.scans import own_values, scanned
 from hlo2graph.optimize.matching import either, padded, stripped
 from hlo2graph.optimize.simplify.constants import known
 
 rules = Rules()
+
+_DEEPEST_GATE = 8
 
 
 @dataclass
@@ -55,10 +57,12 @@ def _gates(c: Value, new_h: Value, new_c: Value) -> list[Value] | None:
     return None
 
 
-def _affine(y: Value, depth: int = 8) -> Affine | None:
+def _affine(y: Value, depth: int = _DEEPEST_GATE) -> Affine | None:
     y = _bare(y)
     width = y.shape[-1] if y.rank else None
-    if not isinstance(width, int) or depth == 0:
+    if depth == 0:
+        return gave_up(y, "steps into a gate", _DEEPEST_GATE)
+    if not isinstance(width, int):
         return None
     if y.op == "MatMul" and (matrix := known(y.inputs[1])) is not None and matrix.ndim == 2:
         x = _bare(y.inputs[0])

@@ -13,107 +13,105 @@ from hlo2graph.optimize.driver import Rules, is_private, may_fuse
 from hlo2graph.optimize.matching import (
     either,
     is_enclosed,
+    is_moderate,
     number,
     padded,
     vector_along,
-    with_number,
 )
 from hlo2graph.optimize.simplify.constants import known
+from hlo2graph.optimize.views.arithmetic import Product, Sum, product, summed
+from hlo2graph.optimize.views.axes import View
 
-spelling = Rules()
+normal_form = Rules()
 layers = Rules()
 batches = Rules()
 
+_ROOTS = ("Sqrt", "Rsqrt", "Pow")
 _NORMS = ("LayerNormalization", "RMSNormalization")
+_TOTALS = ("ReduceMean", "ReduceSum")
 _EPSILON = 2.0**-16  # for statistics that are already folded: 1 - this + this is exactly 1
 
 
-def _under_root(x: Value, power: float) -> Value | None:
-    """`y`, if `x` is `y ** power`, for a power of 0.5 or -0.5."""
-    if x.op == ("Sqrt" if power > 0 else "Rsqrt"):
-        return x.inputs[0]
-    return x.inputs[0] if x.op == "Pow" and number(x.inputs[1]) == power else None
-
-
-def _quotients(y: Value) -> Iterator[tuple[Value, Value]]:
-    """Each way to read `y` as `top / sqrt(bottom)`."""
-    if y.op == "Div" and (bottom := _under_root(y.inputs[1], 0.5)) is not None:
-        yield y.inputs[0], bottom
-    for top, inverse in either(y, "Mul"):
-        if (bottom := _under_root(inverse, -0.5)) is not None:
-            yield top, bottom
-
-
-def _normalized(y: Value) -> Iterator[tuple[Value, Value, float, tuple[Value, ...]]]:
-    """Each way to read `y` as `x / sqrt(variance + epsilon) * scale`, where scale is optional."""
-    readings: list[tuple[Value, Value, tuple[Value, ...]]] = []
-    for top, bottom in _quotients(y):
-        readings += [(top, bottom, ()), *((x, bottom, (s,)) for x, s in either(top, "Mul"))]
-    for x, factor in either(y, "Mul"):
-        readings += [(x, bottom, (scale,)) for scale, bottom in _quotients(factor)]
-    for x, bottom, scales in readings:
-        yield x, *_with_epsilon(bottom), scales
-
-
-def _with_epsilon(bottom: Value) -> tuple[Value, float]:
-    """A variance and the number added to it, which ONNX can hold only as an f32."""
-    found = with_number(bottom, "Add")
-    return found if found and 0 <= found[1] == float(np.float32(found[1])) else (bottom, 0.0)
-
-
-def _mean_of(mean: Value, x: Value, *, squared: bool = False) -> tuple[int, ...] | None:
-    """The axes, if `mean` is that of `x`, or of its square."""
-    match mean:
-        case Value("ReduceMean", [terms], {"axes": axes, "keepdims": True}):
-            return axes if (_is_square(terms, x) if squared else terms is x) else None
-    return None
-
-
-def _is_square(y: Value, x: Value) -> bool:
-    return y.op == "Mul" and y.inputs == (x, x)
-
-
-def _is_variance(variance: Value, centred: Value, axes: tuple[int, ...]) -> bool:
-    """mean((x - mean)^2), or mean(x^2) - mean^2, which may be kept from going negative."""
-    match variance.inputs[0] if variance.op == "Relu" else variance:
-        case Value("Sub", [squares, Value("Mul", [mean, same])]) if mean is same:
-            return any(  # a shift changes no variance
-                _mean_of(mean, x) == _mean_of(squares, x, squared=True) == axes
-                for x in (centred.inputs[0], centred)
-            )
-    return _mean_of(variance, centred, squared=True) == axes
-
-
-@layers.on("Mul", "Div")
+@layers.on("Mul", "Div", needs=_ROOTS)
 def layer_norm(node: Node) -> Value | None:
     """(x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon), on the last axes."""
-    if not may_fuse(node.output):
-        return None
-    for x, variance, epsilon, scales in _normalized(node.output):
-        axes = _mean_of(x.inputs[1], x.inputs[0]) if x.op == "Sub" else None
-        if axes and _is_variance(variance, x, axes):
-            op, x = "LayerNormalization", x.inputs[0]
-        elif axes := _mean_of(variance, x, squared=True):
-            op = "RMSNormalization"
-        else:
+    for bottom, top in product(View.of(node.output)).each(-0.5) if may_fuse(node.output) else ():
+        variance, axes = summed(bottom), bottom.constant_axes
+        if not axes or not _is_epsilon(variance.number):
             continue
-        shape = x.shape[axes[0] :]
-        trailing = len(axes) == sum(size != 1 for size in shape) and sizes.is_static(shape)
-        if trailing and may_fuse(x, op) and is_enclosed(node, x, *scales):
-            result = g.OPS[op](x, g.full(shape, 1, x.dtype), axis=axes[0], epsilon=epsilon)
-            return result * scales[0] if scales else result
+        for y, rest in top.each():
+            if (x := _uncentred(y, axes)) and _is_variance(variance.terms, x, y, axes):
+                op = "LayerNormalization"
+            elif len(variance.terms) == 1 and _is_mean(variance.terms[0], 1, axes, y, y):
+                op, x = "RMSNormalization", y
+            else:
+                continue
+            if may_fuse(node.output, op) and is_enclosed(node, x, *rest.views):
+                result = _normalized(op, x, axes, variance.number)
+                return None if result is None else rest.times(result)
     return None
 
 
-@spelling.on("Add")
+def _normalized(op: str, x: View, axes: tuple[int, ...], epsilon: float) -> Value | None:
+    """The op needs the last axes, after the moves that lead to `x` or else before them."""
+    shape = x.shape[axes[0] :]
+    if len(axes) == sum(size != 1 for size in shape) and sizes.is_static(shape):
+        y, ones = g.Reshape(x.value(), shape=x.shape), g.full(shape, 1, x.source.dtype)
+        return g.OPS[op](y, ones, axis=axes[0], epsilon=epsilon)
+    y, last = x.source, x.source.rank - 1
+    if [*map(x.source_axis, axes)] == [last] and sizes.is_static(y.shape[last:]):
+        return x.moved(g.OPS[op](y, g.full(y.shape[last:], 1, y.dtype), axis=last, epsilon=epsilon))
+    return None
+
+
+def _is_epsilon(added: float) -> bool:
+    """ONNX can hold it only as an f32."""
+    return 0 <= added < 1e38 and added == float(np.float32(added))
+
+
+def _is_mean(term: Product, sign: int, axes: tuple[int, ...], *factors: View) -> bool:
+    """Whether `term` is `sign` times the mean of a product, wherever it is divided by the count."""
+    total = term.lone
+    if not total or total.constant_axes != axes or not (x := total.reduced(*_TOTALS)):
+        return False
+    count = sizes.product([x.shape[axis] for axis in axes]) if total.op == "ReduceSum" else 1
+    inside = Product(1, [(x, 1)]) if x in factors else product(x)
+    return isinstance(count, int) and inside.is_of(sign / term.number / count, *factors)
+
+
+def _uncentred(y: View, axes: tuple[int, ...]) -> View | None:
+    """`x`, if `y` is `x - mean(x)`."""
+    whole = summed(y)
+    for x, others in whole.each(1) if len(whole.terms) == 2 and not whole.number else ():
+        if _is_mean(others[0], -1, axes, x):
+            return x
+    return None
+
+
+def _is_variance(terms: list[Product], x: View, centred: View, axes: tuple[int, ...]) -> bool:
+    """mean(centred^2), or mean(x^2) - mean(x)^2, which may be kept from going negative."""
+    if len(terms) == 1 and (y := terms[0].lone) and y.op == "Relu" and terms[0].is_of(1, y):
+        inner = summed(y.inputs[0])
+        terms = [] if inner.number else inner.terms
+    match sorted(terms, key=lambda term: len(term.factors)):
+        case [squares]:
+            return _is_mean(squares, 1, axes, centred, centred)
+        case [squares, Product(_, [(mean, 1), _]) as square] if square.is_of(-1, mean, mean):
+            return any(  # a shift changes no variance
+                _is_mean(product(mean), 1, axes, z) and _is_mean(squares, 1, axes, z, z)
+                for z in (x, centred)
+            )
+    return False
+
+
+@normal_form.on("Add")
 def distributed(node: Node) -> Value | None:
     """x * k + (bias - mean * k) -> (x - mean) * k + bias, as TensorFlow's norms are written."""
-    for product, shift in either(node, "Add"):
-        for x, factor in either(product, "Mul"):
-            if not (any(_quotients(factor)) or factor.op == "Rsqrt") or not may_fuse(x):
-                continue
+    for scaled, shift in either(node, "Add") if may_fuse(node.output) else ():
+        for x, factor in either(scaled, "Mul"):
             for mean, biases in _shifts(shift, factor):
-                if is_private(product) and is_private(shift):
+                has_root = any(product(View.of(factor), open_broadcasts=True).each(-0.5))
+                if has_root and is_private(scaled) and is_private(shift):
                     return sum(biases, (x - mean) * factor)
     return None
 
@@ -121,73 +119,63 @@ def distributed(node: Node) -> Value | None:
 def _shifts(shift: Value, factor: Value) -> Iterator[tuple[Value, tuple[Value, ...]]]:
     """Each way to read `shift` as `bias - mean * factor`, where the bias is optional."""
     if shift.op == "Sub":
-        bias, product = shift.inputs
-        yield from ((mean, (bias,)) for mean, other in either(product, "Mul") if other is factor)
-    for product, biases in [(shift, ()), *((a, (b,)) for a, b in either(shift, "Add"))]:
-        for negated, other in either(product, "Mul"):
+        bias, scaled = shift.inputs
+        yield from ((mean, (bias,)) for mean, other in either(scaled, "Mul") if other is factor)
+    for scaled, biases in [(shift, ()), *((a, (b,)) for a, b in either(shift, "Add"))]:
+        for negated, other in either(scaled, "Mul"):
             if other is factor and negated.op == "Neg":
                 yield negated.inputs[0], biases
 
 
-@layers.on("Mul", "Add")
+@layers.on("Mul", "Div", "Add", needs=_NORMS)
 def scale_and_bias(node: Node) -> Value | None:
-    """A norm takes in the scale, and then the bias, that follow it."""
-    for norm, other in either(node, node.op):
+    """A norm takes in the numbers, the scale, and then the bias, that follow it."""
+    for norm, other in [node.inputs] if node.op == "Div" else either(node, node.op):
         if norm.op not in _NORMS or len(norm.inputs) > 2 or not is_private(norm):
             continue
-        (x, scale), axis = norm.inputs, norm.attrs["axis"]
-        shape = padded(other.shape, x.rank)
-        if other.rank > x.rank or shape != padded(x.shape[axis:], x.rank):
+        (x, scale), shape = norm.inputs, norm.inputs[1].shape
+        if node.op != "Add" and is_moderate(factor := number(other) or 0, x):
+            scale = scale * factor if node.op == "Mul" else scale / factor
+            return g.OPS[norm.op](x, scale, **norm.attrs)
+        if other.rank > x.rank or padded(other.shape, x.rank) != padded(shape, x.rank):
             continue
-        other = g.Reshape(other, shape=x.shape[axis:])
-        if node.op == "Mul" and number(scale) == 1:
-            return g.OPS[norm.op](x, other, **norm.attrs)
+        other = g.Reshape(other, shape=shape)
+        if node.op == "Mul" and (factor := number(scale) or 0):
+            return g.OPS[norm.op](x, other if factor == 1 else other * factor, **norm.attrs)
         if node.op == "Add" and norm.op == "LayerNormalization":
             return g.LayerNormalization(x, scale, other, **norm.attrs)
     return None
 
 
-@batches.on("Add")
+@batches.on("Add", needs=_ROOTS)
 def batch_norm(node: Node) -> Value | None:
     """(x - mean) / sqrt(variance + epsilon) * scale + bias, with vectors along the channels."""
-    if node.output.rank < 2 or not may_fuse(node.output):
-        return None
-    for product, bias in either(node, "Add"):
-        centred, factors = _channel_factors(product)
-        if centred.op != "Sub" or not is_private(centred) or centred.inputs[1].op in REDUCTIONS:
+    y = node.output
+    for scaled, bias in either(node, "Add") if y.rank > 1 and may_fuse(y) else ():
+        if scaled.op not in ("Mul", "Div") or scaled.shape != y.shape or not is_private(scaled):
             continue
-        x, mean = centred.inputs
-        for bottom, scale in _root_and_scale(factors):
-            variance, epsilon = _with_epsilon(bottom)
-            offsets = [y for z in (bias, mean) if (y := vector_along(z, 1, x)) is not None]
-            if x.shape == product.shape and len(offsets) == 2:
-                vectors = [g.Expand(y, shape=x.shape[1:2]) for y in (scale, *offsets, variance)]
-                return g.BatchNormalization(x, *vectors, epsilon=epsilon)
+        for bottom, top in product(View.of(scaled), open_broadcasts=True).each(-0.5):
+            for centred, rest in top.each():
+                if centred.op != "Sub" or not centred.is_private:
+                    continue
+                (x, mean), (variance, epsilon) = centred.inputs, _with_epsilon(bottom)
+                if mean.value().op in REDUCTIONS or x.constant_axes:
+                    continue
+                plain = rest.lone if rest.number == 1 else None
+                scale = plain.value() if plain else rest.times(g.constant(1, y.dtype))
+                parts = (scale, bias, mean.value(), variance.value())
+                vectors = [None if z is None else vector_along(z, 1, y) for z in parts]
+                if all(z is not None for z in vectors):
+                    image = g.Reshape(x.value(), shape=y.shape)
+                    return g.OPS["BatchNormalization"](image, *vectors, epsilon=epsilon)
     return None
 
 
-def _channel_factors(y: Value) -> tuple[Value, list[tuple[Value, float]]]:
-    """`y` as a value times one or two vectors along the channels, each to the power of 1 or -1."""
-    factors: list[tuple[Value, float]] = []
-    while len(factors) < 2 and y.op in ("Mul", "Div") and is_private(y):
-        pairs = either(y, "Mul") if y.op == "Mul" else [y.inputs]
-        found = [(x, v) for x, other in pairs if (v := vector_along(other, 1, y)) is not None]
-        if not found:
-            break
-        factors.append((found[0][1], 1.0 if y.op == "Mul" else -1.0))
-        y = found[0][0]
-    return y, factors
-
-
-def _root_and_scale(factors: list[tuple[Value, float]]) -> Iterator[tuple[Value, Value]]:
-    """Each way to read these factors as `scale / sqrt(bottom)`."""
-    for i, (factor, power) in enumerate(factors):
-        others = factors[:i] + factors[i + 1 :]
-        if (bottom := _under_root(factor, -0.5 * power)) is not None:
-            if all(other_power == 1 for _, other_power in others):
-                yield bottom, others[0][0] if others else g.constant(1, factor.dtype)
-        elif power == 1 and not others:
-            yield from ((bottom, scale) for scale, bottom in _quotients(factor))
+def _with_epsilon(bottom: View) -> tuple[View, float]:
+    match summed(bottom):
+        case Sum(epsilon, [Product(1, [(variance, 1)])]) if _is_epsilon(epsilon):
+            return variance, epsilon
+    return bottom, 0.0
 
 
 @batches.on("Add")
@@ -195,9 +183,9 @@ def folded_batch_norm(node: Node) -> Value | None:
     """(x - mean) * scale + bias on an image, where folding has left only these constants."""
     if node.output.rank < 4 or not may_fuse(node.output):
         return None
-    for product, bias in either(node, "Add"):
-        for x, scale in either(product, "Mul"):
-            if x.shape != node.output.shape or not is_private(product):
+    for scaled, bias in either(node, "Add"):
+        for x, scale in either(scaled, "Mul"):
+            if x.shape != node.output.shape or not is_private(scaled):
                 continue
             mean, variance = g.constant(0, x.dtype), g.constant(1 - _EPSILON, x.dtype)
             if x.op == "Div" and is_private(x) and (deviation := known(x.inputs[1])) is not None:

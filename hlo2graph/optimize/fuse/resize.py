@@ -1,7 +1,7 @@
-"""Resize, which each framework spells in its own way: by gathers, products or repeats.
+"""Resize, which each framework writes in its own way: by gathers, products or repeats.
 
 All of those are linear in the image. Two linear maps that agree on a random image are the same, so
-this runs a candidate on one and compares, and needs no pattern for each spelling.
+this runs a candidate on one and compares, and needs no pattern for each form.
 """
 
 from __future__ import annotations
@@ -15,14 +15,14 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.evaluate import evaluate
 from hlo2graph.hlo.dtypes import F32
-from hlo2graph.optimize.driver import Rules, may_fuse
+from hlo2graph.optimize.driver import Rules, gave_up, may_fuse
 from hlo2graph.optimize.matching import cone, is_swap, swapped
 from hlo2graph.optimize.simplify.constants import known
 
 rules = Rules()
 
 _LINEAR = ("Reshape", "Transpose", "Expand", "Gather", "MatMul", "Mul", "Add", "Sub", "ReduceSum")
-_LONGEST_SPELLING = 16
+_MOST_STEPS = 16
 _LARGEST_PROBE = 1 << 25  # elements
 _ANY_BATCH = 3
 
@@ -33,15 +33,15 @@ def resize(node: Node) -> Value | None:
     if y.rank != 4 or y.dtype != F32 or not may_fuse(y, "Resize"):
         return None
     x = y
-    for _ in range(_LONGEST_SPELLING):
+    for _ in range(_MOST_STEPS):
         varying = [operand for operand in x.inputs if known(operand) is None]
         if x.op not in _LINEAR or not varying:
-            break
+            return None
         x = varying[0]
         for channel in (1, 3) if x.rank == 4 else ():
             if _could_resize(x, y, channel) and (attrs := _probed(node, x, channel)):
                 return g.moveaxis(g.Resize(g.moveaxis(x, channel, 1), **attrs), 1, channel)
-    return None
+    return gave_up(node, "linear steps", _MOST_STEPS)
 
 
 @rules.on("Resize")
@@ -66,10 +66,10 @@ def _probed(node: Node, x: Value, channel: int) -> dict[str, Any] | None:
     if inside is None:
         return None
     varying = [y for y in inside if known(y) is None]
-    if any(y.op not in _LINEAR or math.prod(_fixed(y.shape)) > _LARGEST_PROBE for y in varying):
+    if any(y.op not in _LINEAR for y in varying):
         return None
-    if math.prod(_fixed(x.shape)) > _LARGEST_PROBE:
-        return None
+    if any(math.prod(_fixed(y.shape)) > _LARGEST_PROBE for y in (x, *varying)):
+        return gave_up(node, "elements in a probe", _LARGEST_PROBE)
     image = np.random.default_rng(0).standard_normal(_fixed(x.shape), F32)
     if (found := _run(node.output, {x: image})) is None:
         return None

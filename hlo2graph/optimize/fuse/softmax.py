@@ -2,62 +2,88 @@
 
 from __future__ import annotations
 
+import math
+
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value
 from hlo2graph.optimize.driver import Rules, may_fuse
-from hlo2graph.optimize.matching import either, is_enclosed, number
+from hlo2graph.optimize.matching import is_enclosed, number
+from hlo2graph.optimize.views.arithmetic import product, summed
+from hlo2graph.optimize.views.axes import View
 
 rules = Rules()
 
 
-def _shifted(total: Value) -> tuple[Value, Value, int] | None:
-    """`x - max(x)`, `x` and the axis, if `total` is sum(exp(x - max(x))) along one axis."""
-    match total:
-        case Value("ReduceSum", [Value("Exp", [shifted])], {"axes": [axis], "keepdims": True}):
-            match shifted:
-                case Value("Sub", [x, Value("ReduceMax", [source], attrs)]):
-                    if source is x and attrs == total.attrs and may_fuse(x):
-                        return shifted, x, axis
-                case Value("Sub", [x, Value("Reshape", [peak]) as peaks]) if may_fuse(x):
-                    if axis == x.rank - 1 and peaks.shape == total.shape and _of_rows(peak, x):
-                        return shifted, x, axis
-    return None
-
-
-def _of_rows(peak: Value, x: Value) -> bool:
-    """Whether `peak` is the maximum of each row of `x`, with the rows grouped in another way."""
-    match peak:
-        case Value("ReduceMax", [source], {"axes": [axis]}) if axis == source.rank - 1:
-            return _unreshaped(source) is _unreshaped(x) and source.shape[-1] == x.shape[-1]
-    return False
-
-
-def _unreshaped(x: Value) -> Value:
-    return x.inputs[0] if x.op == "Reshape" else x
-
-
-def _is_enclosed(node: Node, x: Value) -> bool:
-    return is_enclosed(node, x, _unreshaped(x))
-
-
-@rules.on("Div", "Mul")
+@rules.on("Div", "Mul", needs=["Exp"])
 def softmax(node: Node) -> Value | None:
     """exp(x - max(x)) / sum(exp(x - max(x))) -> Softmax(x)."""
-    quotients = [node.inputs] if node.op == "Div" else []
-    for terms, inverse in either(node, "Mul"):
-        if inverse.op == "Reciprocal" or (inverse.op == "Div" and number(inverse.inputs[0]) == 1):
-            quotients.append((terms, inverse.inputs[-1]))
-    for terms, total in quotients:
-        if (found := _shifted(total)) and total.inputs[0] is terms and _is_enclosed(node, found[1]):
-            return g.Softmax(found[1], axis=found[2])
+    for total, top in product(View.of(node.output)).each(-1) if may_fuse(node.output) else ():
+        for terms, rest in top.each():
+            if terms.op != "Exp" or not (shifted := _difference(terms.inputs[0])):
+                continue
+            (x, peak), added = shifted, total.reduced("ReduceSum")
+            if not added or terms not in (added, _unmasked(added, x)):
+                continue
+            if _is_peak(peak, x, total) and is_enclosed(node, x, *x.inputs[:1], *rest.views):
+                return rest.times(_along("Softmax", x, total))
     return None
 
 
-@rules.on("Sub")
+@rules.on("Sub", "Add", needs=["Log"])
 def log_softmax(node: Node) -> Value | None:
     """x - max(x) - log(sum(exp(x - max(x)))) -> LogSoftmax(x)."""
-    match node.inputs:
-        case [shifted, Value("Log", [total])] if found := _shifted(total):
-            if found[0] is shifted and _is_enclosed(node, found[1]):
-                return g.LogSoftmax(found[1], axis=found[2])
+    if not may_fuse(node.output) or (whole := summed(View.of(node.output))).number:
+        return None
+    for logarithm, others in whole.each(-1):
+        if logarithm.op != "Log":
+            continue
+        (total,) = logarithm.inputs
+        total = total.inputs[0] if total.op == "Abs" else total
+        match total.reduced("ReduceSum"):
+            case View("Exp", [shifted]) if found := _difference(shifted):
+                x, peak = found
+                terms = {(term.number, term.lone) for term in others}
+                if len(terms) < len(others) or terms not in ({(1, shifted)}, {(1, x), (-1, peak)}):
+                    continue
+                if _is_peak(_unguarded(peak), x, total) and is_enclosed(node, x):
+                    return _along("LogSoftmax", x, total)
     return None
+
+
+def _difference(y: View) -> tuple[View, View] | None:
+    whole = summed(y)
+    for x, others in whole.each(1):
+        if len(others) == 1 and (z := others[0].lone) and others[0].is_of(-1, z):
+            return None if whole.number else (x, z)
+    return None
+
+
+def _is_peak(peak: View, x: View, total: View) -> bool:
+    """Whether `peak` is the maximum of `x` along the one axis of `total`."""
+    one_axis = len(total.constant_axes) == 1 and peak.constant_axes == total.constant_axes
+    return one_axis and peak.reduced("ReduceMax") == x
+
+
+def _unmasked(terms: View, x: View) -> View | None:
+    """`softmax(where=)` sums where(mask, terms, 0), and a term is 0 already where `x` is -inf."""
+    match terms, x:
+        case View("Where", [mask, inner, zero]), View("Where", [same, _, fill]) if mask == same:
+            return inner if number(zero) == 0 and number(fill) == -math.inf else None
+    return None
+
+
+def _unguarded(peak: View) -> View:
+    """`logsumexp` shifts by 0 where the maximum is not finite."""
+    match peak:
+        case View("Where", [View("Less", [View("Abs", [same]), limit]), inner, zero]):
+            if same == inner and number(limit) == math.inf and number(zero) == 0:
+                return inner
+    return peak
+
+
+def _along(op: str, x: View, total: View) -> Value:
+    """Runtimes are fastest along the last axis, so the op goes before a transpose that hides it."""
+    (axis,) = total.constant_axes
+    if x.source_axis(axis) == x.source.rank - 1 and x.is_reordered:
+        return x.moved(g.OPS[op](x.source, axis=x.source.rank - 1))
+    return g.OPS[op](g.Reshape(x.value(), shape=x.shape), axis=axis)

@@ -10,12 +10,13 @@ from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import S32, S64
-from hlo2graph.optimize.driver import Rules, context, is_kept
+from hlo2graph.optimize.driver import Rules, context, gave_up, is_kept
 from hlo2graph.optimize.matching import number, with_number
 
 invariants = Rules()
 counting = Rules()
 
+_DEEPEST_TEST = 3
 _MOST_TRIPS = (1 << 63) - 1
 
 
@@ -89,7 +90,9 @@ def _step(before: Value, after: Value) -> int:
     return 0
 
 
-def _conjuncts(condition: Value, depth: int = 3) -> Iterator[Value]:
+def _conjuncts(condition: Value, depth: int = _DEEPEST_TEST) -> Iterator[Value]:
+    if condition.op == "And" and not depth:
+        gave_up(condition, "nested conditions", _DEEPEST_TEST)
     if condition.op == "And" and depth:
         for part in condition.inputs:
             yield from _conjuncts(part, depth - 1)

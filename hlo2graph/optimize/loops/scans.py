@@ -10,20 +10,23 @@ from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.graph.rewrite import Replayer
 from hlo2graph.hlo import dtypes
-from hlo2graph.optimize.driver import Rules, is_kept, may_round
+from hlo2graph.optimize.driver import Rules, gave_up, is_kept, may_round
 
 outputs = Rules()
 inputs = Rules()
 
+_DEEPEST_INDEX = 8
 _WIDEST_PROJECTION = 8  # times its input: beyond that, the loop is there to save memory
 
 
-def _linear(x: Value, index: Value, depth: int = 8) -> tuple[int, Size] | None:
+def _linear(x: Value, index: Value, depth: int = _DEEPEST_INDEX) -> tuple[int, Size] | None:
     """`slope` and `offset`, if `x` is `slope * index + offset` as far as 32 bits tell."""
     if x is index:
         return 1, 0
-    if not dtypes.is_integer(x.dtype) or dtypes.bits(x.dtype) < 32 or is_kept(x) or depth == 0:
+    if not dtypes.is_integer(x.dtype) or dtypes.bits(x.dtype) < 32 or is_kept(x):
         return None
+    if depth == 0:
+        return gave_up(x, "steps from the index", _DEEPEST_INDEX)
     if (values := known_sizes(x)) is not None:
         return (0, values.item()) if values.size == 1 else None
     if x.op not in ("Cast", "Reshape", "Add", "Sub", "Mul"):

@@ -1,4 +1,4 @@
-"""Identities that hold for every value, NaN and -0 too, and one spelling for means and roots."""
+"""Identities that hold for every value, NaN and -0 too, and one form for means and roots."""
 
 from __future__ import annotations
 
@@ -74,6 +74,12 @@ def counted_pred_against_zero(node: Node) -> Value | None:
 def twice(node: Node) -> Value | None:
     (x,) = node.inputs
     return x.inputs[0] if x.op == node.op else None
+
+
+@rules.on("Sub")
+def less_a_negative(node: Node) -> Value | None:
+    a, b = node.inputs
+    return a + b.inputs[0] if b.op == "Neg" else None
 
 
 @rules.on("ReduceMax")

@@ -52,7 +52,7 @@ def folded_broadcast(node: Node) -> Value | None:
 
 
 @rules.on(*sorted(g.ELEMENTWISE))
-def leading_ones(node: Node) -> Value | None:
+def small_operand_without_leading_ones(node: Node) -> Value | None:
     """f(x, Reshape(b)) -> f(x, b), where the Reshape only adds or drops leading ones."""
     smaller = [x for x in node.inputs if x.op == "Reshape" and x.shape != node.output.shape]
     idle = [x for x in smaller if stripped(x.inputs[0].shape) == stripped(x.shape)]

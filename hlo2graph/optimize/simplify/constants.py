@@ -9,7 +9,7 @@ import numpy as np
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.evaluate import evaluate
-from hlo2graph.optimize.driver import Rules, context, is_kept
+from hlo2graph.optimize.driver import Rules, context, gave_up, is_kept
 
 rules = Rules()
 
@@ -41,8 +41,15 @@ def known(x: Value) -> np.ndarray | None:
 
 def _is_affordable(x: Value) -> bool:
     count = sizes.product(x.shape)
-    modest = isinstance(count, int) and count <= _LARGEST_TEMPORARY
-    return modest and context().array_bytes < _ALL_TEMPORARIES
+    if not isinstance(count, int):
+        return False
+    if count > _LARGEST_TEMPORARY:
+        if all(y.const is not None for y in x.inputs):
+            gave_up(x, "elements to compute", _LARGEST_TEMPORARY)
+        return False
+    if context().array_bytes >= _ALL_TEMPORARIES:
+        return bool(gave_up(x, "bytes of computed constants", _ALL_TEMPORARIES))
+    return True
 
 
 def _computed(node: Node) -> np.ndarray | None:

@@ -10,7 +10,6 @@ from collections.abc import Sequence
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Value, sizes
-from hlo2graph.optimize.simplify.reshapes import groups
 
 Window = dict[int, tuple[int, int]]  # the start and the stop along each axis that is cut
 
@@ -82,7 +81,7 @@ def _needs(node: Node, window: Window) -> list[Window] | None:
     if node.op == "Transpose":
         return [{node.attrs["perm"][axis]: span for axis, span in window.items()}]
     if node.op == "Reshape":
-        runs = groups(node.inputs[0].shape, y.shape) or []
+        runs = sizes.reshape_runs(node.inputs[0].shape, y.shape) or []
         same = {new[0]: old[0] for old, new in runs if len(old) == len(new) == 1}
         if window.keys() <= same.keys():
             return [{same[axis]: span for axis, span in window.items()}]

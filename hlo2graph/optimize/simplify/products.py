@@ -10,13 +10,13 @@ from hlo2graph.optimize.driver import Rules, is_kept, is_private, may_fuse, may_
 from hlo2graph.optimize.matching import either, is_swap, swapped, vector_along
 from hlo2graph.optimize.simplify.constants import known
 
-outer = Rules()
+outer_products = Rules()
 rules = Rules()
 scaling = Rules()
-last = Rules()
+dense_layers = Rules()
 
 
-@outer.on("MatMul")
+@outer_products.on("MatMul")
 def outer_product(node: Node) -> Value | None:
     """A product that sums one term, as an einsum without a contraction gives, is a Mul."""
     a, b = node.inputs
@@ -85,7 +85,7 @@ def scaled_layer(node: Node) -> Value | None:
     return None
 
 
-@last.on("MatMul")
+@dense_layers.on("MatMul")
 def flattened_image(node: Node) -> Value | None:
     """Flatten(Transpose(x)) @ w -> Flatten(x) @ w', with the rows of the constant reordered."""
     match node.inputs:
@@ -103,7 +103,7 @@ def flattened_image(node: Node) -> Value | None:
     return None
 
 
-@last.on("Add")
+@dense_layers.on("Add")
 def gemm(node: Node) -> Value | None:
     """a @ b + bias -> Gemm(a, b, bias), for matrices."""
     for product, other in either(node, "Add"):

@@ -9,17 +9,19 @@ from hlo2graph.graph import Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import PRED, S32, S64, DType
-from hlo2graph.optimize.driver import Rules, context, is_kept
+from hlo2graph.optimize.driver import Rules, context, gave_up, is_kept
 from hlo2graph.optimize.simplify.constants import known
 
 rules = Rules()
 
+_DEEPEST_INDEX = 12
 
-def bounds(x: Value, depth: int = 12) -> tuple[Size, Size]:
+
+def bounds(x: Value, depth: int = _DEEPEST_INDEX) -> tuple[Size, Size]:
     """A lowest and a highest value that no element of an integer array passes."""
     ranges = context().ranges
     if x not in ranges:
-        found = _derived(x, depth - 1) if depth else None
+        found = _derived(x, depth - 1) if depth else gave_up(x, "steps", _DEEPEST_INDEX)
         ranges[x] = found if found and _cannot_wrap(found, x.dtype) else dtypes.limits(x.dtype)
     return ranges[x]
 
@@ -134,7 +136,7 @@ def no_spare_row(node: Node) -> Value | None:
 
 
 @rules.on("ScatterRows")
-def one_row(node: Node) -> Value | None:
+def single_row_as_update(node: Node) -> Value | None:
     x, rows, updates = node.inputs
     if rows.shape == (1,) and node.attrs["reduction"] == "set" and x.op != "Pad":
         return g.DynamicUpdateSlice(x, updates, g.Reshape(rows, shape=()), axes=(0,))

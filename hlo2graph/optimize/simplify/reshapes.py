@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Node, Value, transposes
+from hlo2graph.graph import Node, Value, sizes, transposes
 from hlo2graph.graph.sizes import Size, Sizes
 from hlo2graph.optimize.driver import Rules, is_kept, is_private
 from hlo2graph.optimize.matching import padded, stripped
@@ -15,26 +14,11 @@ merging = Rules()
 sinking = Rules()
 
 
-def groups(before: Sizes, after: Sizes) -> list[tuple[list[int], list[int]]] | None:
-    """The shortest runs of axes that a reshape turns into each other. None holds a size 1."""
-    if 0 in before or 0 in after:
-        return None
-    axes = [[i for i, size in enumerate(shape) if size != 1] for shape in (before, after)]
-    left, right = (
-        list(itertools.accumulate((shape[i] for i in some), operator.mul))
-        for shape, some in zip((before, after), axes, strict=True)
-    )
-    if left[-1:] != right[-1:]:
-        return None
-    cuts = [(0, 0)] + [(i + 1, right.index(n) + 1) for i, n in enumerate(left) if n in right]
-    return [(axes[0][a:c], axes[1][b:d]) for (a, b), (c, d) in itertools.pairwise(cuts)]
-
-
 def carried(small: Sizes, before: Sizes, after: Sizes) -> Sizes | None:
     """The shape that broadcasts to `after` as `small` does to `before`, across that reshape."""
     if not stripped(small):
         return ()
-    if (runs := groups(before, after)) is None:
+    if (runs := sizes.reshape_runs(before, after)) is None:
         return None
     small = padded(small, len(before))
     result: list[Size] = [1] * len(after)
@@ -78,7 +62,7 @@ def _split_first(split: Value) -> Value | None:
     """Reshape(Transpose(x)) as Transpose(Reshape(x)), which it is if it merges no axes."""
     match split:
         case Value("Reshape", [Value("Transpose", [x], {"perm": perm}) as turned]):
-            runs = groups(turned.shape, split.shape)
+            runs = sizes.reshape_runs(turned.shape, split.shape)
             if runs is None or any(len(old) > 1 for old, _ in runs):
                 return None
             order = [axis for _, new in sorted(runs, key=lambda r: perm[r[0][0]]) for axis in new]
@@ -122,7 +106,7 @@ def pad_of_pad(node: Node) -> Value | None:
 
 
 @merging.on("DynamicSlice")
-def one_row(node: Node) -> Value | None:
+def single_row_as_gather(node: Node) -> Value | None:
     """x[i : i + 1] -> x[i][None], since the axis is nearly always dropped next."""
     (x, *starts), (axis, *others) = node.inputs, node.attrs["axes"]
     if others or node.output.shape != g.replaced(x.shape, axis, 1):
@@ -132,7 +116,7 @@ def one_row(node: Node) -> Value | None:
 
 @merging.on(*sorted(g.REDUCTIONS))
 def keep_dimensions(node: Node) -> Value | None:
-    """Patterns see one spelling: a reduction keeps its axes, and names none of size 1."""
+    """Patterns see one form: a reduction keeps its axes, and names none of size 1."""
     (x,) = node.inputs
     axes = tuple(axis for axis in node.attrs["axes"] if x.shape[axis] != 1)
     if node.attrs["keepdims"] and axes == node.attrs["axes"]:

@@ -1,4 +1,4 @@
-"""The last touches, which undo the spellings that only served the patterns."""
+"""Undoes those parts of the normal form that only served the patterns."""
 
 from __future__ import annotations
 
@@ -33,11 +33,10 @@ def plain_constants(node: Node) -> Value | None:
 
 
 @rules.on("Add", "Sub", "Mul", "Div")
-def leading_ones(node: Node) -> Value | None:
+def whole_operand_without_leading_ones(node: Node) -> Value | None:
     """x + Reshape(y) -> x + y, where the Reshape only adds leading ones that `x` has too.
 
-    `broadcasts.leading_ones` leaves a whole operand alone: dropping its Reshape that early hides
-    the attention of `jax.nn` from the patterns.
+    The normal form keeps the Reshape of a whole operand, since that may still sink and cancel.
     """
     for i, y in enumerate(node.inputs):
         idle = y.op == "Reshape" and padded(y.inputs[0].shape, y.rank) == y.shape
