@@ -30,3 +30,8 @@ def optimized():
 def normal():
     random = np.random.default_rng(0)
     return lambda *shape: random.standard_normal(shape, np.float32)
+
+
+@pytest.fixture
+def image(normal):
+    return normal(2, 8, 8, 6)

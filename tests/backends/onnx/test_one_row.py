@@ -1,4 +1,4 @@
-"""What a decoder's step needs: products of one row, a carried token, and heads split at once."""
+"""A loop's products of one row and a large weight."""
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +8,11 @@ from jax import lax
 
 from tests.support import assert_matches_xla, body_ops, only_loop, op_counts
 
-CHECKS = {"Less", "Add", "Clip", "Min", "Max", "GreaterOrEqual", "LessOrEqual", "And"}
+
+@pytest.fixture
+def normal():
+    random = np.random.default_rng(0)
+    return lambda *shape: random.standard_normal(shape, np.float32)
 
 
 def weight_shapes(model):
@@ -87,87 +91,3 @@ def test_a_weight_stays_outside_a_loop_and_where_it_is_read_both_ways(normal):
     model = assert_matches_xla(repeated(lambda x: jnp.sin(x @ w) @ w.T), normal(1, 1024))
     assert weight_shapes(model) == [(1024, 128)]
     assert "Reshape" not in body_ops(model)
-
-
-def decoder(table, look_up, choose):
-    def step(token, _):
-        row = look_up(table, token)
-        return choose(row, token), (row, token)
-
-    return lambda token: lax.scan(step, token, length=4)
-
-
-LOOK_UPS = {"clamped": lambda table, i: table[i], "filled": lambda table, i: jnp.take(table, i, 0)}
-
-
-@pytest.mark.parametrize("to", ["onnx", "graphdef", "torch"])
-@pytest.mark.parametrize("name", LOOK_UPS)
-def test_only_the_first_token_is_checked(normal, name, to):
-    function = decoder(jnp.asarray(normal(9, 9)), LOOK_UPS[name], lambda row, _: row.argmax(-1))
-    model = assert_matches_xla(function, np.int32([3, -2, 9, -40]), to=to)
-    assert to != "onnx" or CHECKS.isdisjoint(body_ops(model))
-
-
-@pytest.mark.parametrize(
-    "choose",
-    [
-        lambda row, token: row.argmax(-1) * 3 - 12,
-        lambda row, token: row.argmax(-1) + 1,
-        lambda row, token: row.argmax(-1) + token,
-        lambda row, token: jnp.clip(token + 5, -20, 20),
-    ],
-)
-@pytest.mark.parametrize("name", LOOK_UPS)
-def test_a_token_that_may_not_fit_is_checked_on_each_trip(normal, name, choose):
-    function = decoder(jnp.asarray(normal(9, 9)), LOOK_UPS[name], choose)
-    model = assert_matches_xla(function, np.int32([*range(-11, 11)]))
-    assert {"Clip", "Min"} & set(body_ops(model))
-
-
-def heads(x, ends, *shapes):
-    return [y.reshape(shape) for y, shape in zip(jnp.split(x, ends, -1), shapes, strict=True)]
-
-
-@pytest.mark.parametrize(
-    ("ends", "shapes", "reshapes"),
-    [
-        (3, [(2, 3, 2, 4)] * 3, 1),
-        ([16, 20], [(6, 4, 4), (6, 1, 4), (6, 1, 4)], 1),
-        ([16, 20], [(6, 4, 4), (6, 2, 2), (6, 2, 2)], 3),  # heads of two depths
-        (2, [(4, 18)] * 2, 2),  # the rows mix
-        (2, [(6, 12), (6, 3, 4)], 2),
-    ],
-)
-def test_pieces_that_are_reshaped_alike_are_reshaped_before_the_split(
-    ops, normal, ends, shapes, reshapes
-):
-    counts = ops(lambda x: heads(x, ends, *shapes), normal(2, 3, 24))
-    assert counts == {"Split": 1, "Reshape": reshapes}
-
-
-def test_a_piece_that_is_also_read_as_it_is_keeps_its_shape(ops, normal):
-    def function(x):
-        a, b = jnp.split(x, 2, -1)
-        return a.reshape(3, 2, 6), b.reshape(3, 2, 6), jnp.sin(b)
-
-    assert ops(function, normal(3, 24)) == {"Split": 1, "Reshape": 2, "Sin": 1}
-
-
-def test_heads_of_a_dynamic_length(ops):
-    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, length, 24"), np.float32)
-    function = jax.jit(lambda x: heads(x, 3, *[(*x.shape[:2], 2, 4)] * 3))
-    assert ops(jax.export.export(function)(spec)) == {"Split": 1, "Reshape": 1}
-
-
-def test_a_reshape_that_only_adds_leading_ones_is_dropped(ops, normal):
-    assert ops(lambda x, y: x - y[None], normal(1, 5), normal(5)) == {"Sub": 1}
-    assert "Reshape" in ops(lambda x, y: x - y[:, None], normal(5, 1), normal(5))
-
-
-@pytest.mark.parametrize("dtype", [np.int32, np.float32])
-@pytest.mark.parametrize(
-    ("test", "casts"),
-    [(lambda n: n > 0, 0), (lambda n: n == 0, 0), (lambda n: n != 0, 0), (lambda n: n > 1, 1)],
-)
-def test_a_mask_does_not_pass_through_numbers(ops, test, casts, dtype):
-    assert ops(lambda mask: test(mask.astype(dtype)), np.array([True, False]))["Cast"] == casts

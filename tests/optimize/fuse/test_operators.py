@@ -28,6 +28,12 @@ def softmax_and_its_terms(x):
     return terms / terms.sum(-1, keepdims=True), terms
 
 
+def masked_softmax(x, shown, counted, fill=-np.inf):
+    x = jnp.where(shown, x, fill)
+    terms = jnp.exp(x - x.max(-1, keepdims=True))
+    return terms / terms.sum(-1, keepdims=True, where=counted)
+
+
 def plain_norm(x, axis=-1):
     return (x - mean(x, axis)) / jnp.sqrt(x.var(axis, keepdims=True) + 1e-5) * GAIN + BIAS
 
@@ -57,6 +63,7 @@ FIRES = {
     "softmax, first axis": ("Softmax", functools.partial(jax.nn.softmax, axis=0)),
     "softmax by hand": ("Softmax", softmax),
     "log softmax": ("LogSoftmax", functools.partial(jax.nn.log_softmax, axis=1)),
+    "log softmax by logsumexp": ("LogSoftmax", lambda x: x - jax.nn.logsumexp(x, 1)[:, None]),
     "plain norm": ("LayerNormalization", plain_norm),
     "flax norm": ("LayerNormalization", flax_norm),
     "tensorflow norm": ("LayerNormalization", tensorflow_norm),
@@ -83,6 +90,11 @@ NEAR_MISSES = {
         "LogSoftmax",
         lambda x: (y := x - x.max(1, keepdims=True)) - jnp.log(jnp.exp(y).sum(2, keepdims=True)),
     ),
+    "logsumexp of another": ("LogSoftmax", lambda x: x - jax.nn.logsumexp(2 * x, 1)[:, None]),
+    "softmax, two masks": ("Softmax", lambda x: masked_softmax(x, x > -1, x > -2)),
+    "softmax, finite fill": ("Softmax", lambda x: masked_softmax(x, x > -1, x > -1, fill=-3)),
+    "sigmoid, huge numbers": ("Sigmoid", lambda x: 1 / (1 + jnp.exp(x * 1e38 * -1e-19 * 1e-19))),
+    "rms norm, opened root": ("RMSNormalization", lambda x: x / jnp.sqrt(mean(x) * mean(x) + 1)),
     "norm, middle axis": ("LayerNormalization", functools.partial(plain_norm, axis=1)),
     "norm, deviation read": ("LayerNormalization", norm_and_its_deviation),
     "norm, unbiased": (
@@ -144,6 +156,12 @@ def test_expanded_erfc_with_another_coefficient_stays(optimized):
     ]
 
 
+def test_softmax_of_the_chosen_elements(ops):
+    x, mask = X.copy(), X > 0
+    x[0, 0, :4], x[0, 1, :8], x[0, 2], mask[1, 0] = np.nan, np.inf, -np.inf, False
+    assert ops(lambda x, mask: jax.nn.softmax(x, where=mask), x, mask) == {"Where": 2, "Softmax": 1}
+
+
 def test_silu(optimized):
     assert [node.op for node in optimized(jax.nn.silu, X).nodes] == ["Silu"]
     other = optimized(lambda x: x * jax.nn.sigmoid(1.702 * x), X)
@@ -166,6 +184,8 @@ def test_halves_round_at_each_step_unless_told_otherwise(ops):
 def test_nan_and_infinities(ops, name, strict):
     x = X.copy()
     x[0, 0, 3], x[0, 1, 20], x[0, 2, 5], x[1, 1] = np.nan, np.inf, -np.inf, -np.inf
+    if name.endswith("logsumexp") and not strict:
+        x[0, 1, 20] = 0  # docs/differences.md: LogSoftmax gives NaN beside a +inf, and not -inf
     ops(FIRES[name][1], x, opset=23, strict=strict)
 
 

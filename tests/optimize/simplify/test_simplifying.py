@@ -214,3 +214,17 @@ def test_a_long_chain_of_moves_does_not_recurse(optimized):
         lines.append(f"v{i + 3} = f32[6,20] sine(v{i + 2})")
     graph = optimized("\n".join([*lines, "}"]))
     assert sum(node.op == "Sin" for node in graph.nodes) == 500
+
+
+def test_a_reshape_that_only_adds_leading_ones_is_dropped(ops, normal):
+    assert ops(lambda x, y: x - y[None], normal(1, 5), normal(5)) == {"Sub": 1}
+    assert "Reshape" in ops(lambda x, y: x - y[:, None], normal(5, 1), normal(5))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+@pytest.mark.parametrize(
+    ("test", "casts"),
+    [(lambda n: n > 0, 0), (lambda n: n == 0, 0), (lambda n: n != 0, 0), (lambda n: n > 1, 1)],
+)
+def test_a_mask_does_not_pass_through_numbers(ops, test, casts, dtype):
+    assert ops(lambda mask: test(mask.astype(dtype)), np.array([True, False]))["Cast"] == casts
