@@ -20,7 +20,7 @@ from hlo2graph.graph import sizes
 from hlo2graph.graph.core import Graph, Node, Value
 from hlo2graph.graph.evaluate import SMALL, evaluate, evaluate_sizes
 from hlo2graph.graph.sizes import Ints, Size, Sizes
-from hlo2graph.graph.table import OPS, op
+from hlo2graph.graph.table import op
 from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import S64, DType
 
@@ -95,7 +95,7 @@ def emit(name: str, inputs: Sequence[Value], dtype: DType, shape: Sizes, /, **at
     for x in inputs:
         if x.dtype.kind == "c" and name not in ("Real", "Imag"):
             return ON_COMPLEX[name](*inputs, **attrs)
-        foldable = foldable and not x.name and (x.const is not None or x.op == "Sizes")
+        foldable = foldable and not x.name and (x.const is not None or x.op == "FromSizes")
     builder = current()
     node = Node(name, tuple(inputs), attrs, [(dtype, shape)], builder.origin)
     if foldable and all(map(is_small, (*inputs, node.output))):
@@ -138,10 +138,7 @@ def FromSizes(*, values: Sizes, shape: Ints, dtype: DType) -> Value:
     """Sizes as an s32 or s64 array. This op alone is defined here, since folding makes it."""
     if not any(sizes.variables(values)):
         return constant(np.array(values, dtype).reshape(shape))
-    return emit("Sizes", [], dtype, shape, values=values, shape=shape, dtype=dtype)
-
-
-OPS["Sizes"] = OPS.pop("FromSizes")
+    return emit("FromSizes", [], dtype, shape, values=values, shape=shape, dtype=dtype)
 
 
 def from_sizes(values: Size | Sequence[Size] | np.ndarray, dtype: DType = S64) -> Value:

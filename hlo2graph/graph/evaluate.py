@@ -28,7 +28,7 @@ def evaluate(node: Node) -> np.ndarray | None:
 
 def known_sizes(x: Value) -> np.ndarray | None:
     """The elements of a small integer array as sizes, where they are known."""
-    if x.op == "Sizes":
+    if x.op == "FromSizes":
         return np.array(x.attrs["values"], dtype=object).reshape(x.attrs["shape"])
     if x.const is not None and x.const.size <= SMALL and x.dtype.kind in "iub":
         return x.const.astype(object)

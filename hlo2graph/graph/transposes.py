@@ -9,7 +9,6 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, builder
 from hlo2graph.graph.sizes import Sizes
 
-REDUCTIONS = g.REDUCTIONS
 SINKS_THROUGH = g.ops_where(lambda op: op.any_layout)
 
 

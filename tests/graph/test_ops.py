@@ -32,7 +32,7 @@ def run(graph, opset=26):
 
 
 def test_each_op_is_exported_and_no_expansion_is_of_an_unknown_op():
-    assert all(getattr(g, op.trace.__name__) is op.trace for op in g.OPS.values())
+    assert all(getattr(g, name) is op.trace for name, op in g.OPS.items())
     assert set(EXPANSIONS) <= set(g.OPS)
 
 

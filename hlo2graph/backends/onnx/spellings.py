@@ -45,7 +45,7 @@ def gelu(w: Writer, node: Node, x: X, *, approximate: bool) -> X:
     return w.op("Gelu", x, approximate="tanh" if approximate else "none")
 
 
-@spells("Sizes")
+@spells("FromSizes")
 def sizes_(w: Writer, node: Node, *, values: sizes.Sizes, shape: Ints, dtype: DType) -> X:
     y = w.vector(values) if shape else w.scalar(values[0])
     y = w.op("Reshape", y, w.constant(shape)) if len(shape) > 1 else y

@@ -121,7 +121,7 @@ def reduce_min(w: Writer, x: Tensor, *, axes: Ints, keepdims: bool) -> Tensor:
     return (tf.reduce_all if x.dtype.is_bool else tf.reduce_min)(x, axes, keepdims)
 
 
-@spells("Sizes")
+@spells("FromSizes")
 def size_array(w: Writer, *, values: Sizes, shape: Ints, dtype: DType) -> Tensor:
     array = w.vector(values) if shape else w.scalar(values[0])
     return tf.cast(tf.reshape(array, shape) if len(shape) > 1 else array, dtype)

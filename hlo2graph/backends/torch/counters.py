@@ -37,7 +37,7 @@ def in_python(w: Writer, node: Node) -> tuple[Expression, Bounds] | None:
     if len(node.outputs) != 1 or node.output.rank or node.output.dtype not in (S32, S64, PRED):
         return None
     least, most = dtypes.limits(node.output.dtype)
-    if node.op == "Sizes":
+    if node.op == "FromSizes":
         (size,) = node.attrs["values"]
         return w.size(size), (0 if sizes.never_negative(size) else least, most)
     bounds = [found for x in node.inputs if (found := _bounds(w, x))]

@@ -71,7 +71,7 @@ def while_loop(
     while True:
         step = trace(lambda *xs: _parts(body(*given(xs))), inputs())
         pairs = enumerate(zip(step.inputs, step.outputs, strict=True))
-        if found := {i: first[i] for i, (x, y) in pairs if y is x and first[i].op == "Sizes"}:
+        if found := {i: first[i] for i, (x, y) in pairs if y is x and first[i].op == "FromSizes"}:
             fixed |= found
             continue
         common = [_common(shape, y.shape) for shape, y in zip(shapes, step.outputs, strict=True)]

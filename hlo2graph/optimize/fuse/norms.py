@@ -8,7 +8,6 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
-from hlo2graph.graph.transposes import REDUCTIONS
 from hlo2graph.optimize.driver import Rules, is_private, may_fuse
 from hlo2graph.optimize.matching import (
     either,
@@ -159,7 +158,7 @@ def batch_norm(node: Node) -> Value | None:
                 if centred.op != "Sub" or not centred.is_private:
                     continue
                 (x, mean), (variance, epsilon) = centred.inputs, _with_epsilon(bottom)
-                if mean.value().op in REDUCTIONS or x.constant_axes:
+                if mean.value().traits.reduces or x.constant_axes:
                     continue
                 plain = rest.lone if rest.number == 1 else None
                 scale = plain.value() if plain else rest.times(g.constant(1, y.dtype))

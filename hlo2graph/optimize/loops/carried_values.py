@@ -106,7 +106,7 @@ def _trips(test: Value, counters: dict[Value, tuple[Value, int]], own: set[Value
         return None
     low, high = test.inputs if test.op.startswith("Less") else test.inputs[::-1]
     counter, limit, sign = (low, high, 1) if low in counters else (high, low, -1)
-    if counter not in counters or (limit in own and limit.op != "Sizes"):
+    if counter not in counters or (limit in own and limit.op != "FromSizes"):
         return None
     start, step = counters[counter]
     if step * sign < 0:

@@ -30,7 +30,7 @@ Windows: TypeAlias = dict[int, tuple[Expression, Expression]]
 _WHOLE = ":"
 
 
-@spells("Sizes")
+@spells("FromSizes")
 def _sizes(w: Writer, node: Node) -> Expression:
     values, shape = node.attrs["values"], node.attrs["shape"]
     vector = w.create("tensor", list(w.sizes(values)), dtype=node.output.dtype)
