@@ -66,7 +66,7 @@ class Value:
 
     @property
     def traits(self) -> Op:
-        return OPS.get(self.op, _NO_TRAITS)
+        return self.node.traits if self.node else _NO_TRAITS
 
     @property
     def inputs(self) -> tuple[Value, ...]:
@@ -101,7 +101,7 @@ class Value:
 class Node:
     """One op. Shapes, axes and slice bounds are attributes, and may hold symbolic sizes."""
 
-    __slots__ = ("attrs", "inputs", "op", "origin", "outputs")
+    __slots__ = ("attrs", "inputs", "op", "origin", "outputs", "traits")
 
     def __init__(
         self,
@@ -112,6 +112,7 @@ class Node:
         origin: Instruction | None,
     ) -> None:
         self.op = op
+        self.traits = OPS.get(op, _NO_TRAITS)
         self.inputs = inputs
         self.attrs = attrs
         self.origin = origin  # the instruction that this node was made for
@@ -120,10 +121,6 @@ class Node:
     @property
     def output(self) -> Value:
         return self.outputs[0]
-
-    @property
-    def traits(self) -> Op:
-        return OPS.get(self.op, _NO_TRAITS)
 
     @property
     def data(self) -> list[Value]:
