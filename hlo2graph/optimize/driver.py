@@ -119,8 +119,8 @@ class Rules:
             if found is not None:
                 return found
         state.levels[node] = len(builder.current().scopes)
-        if state.running:
-            state.made_reads.update(node.inputs)
+        for x in node.inputs if state.running else ():
+            state.made_reads[x] += 1
         return None
 
 

@@ -44,20 +44,22 @@ def folded_broadcast(node: Node) -> Value | None:
     for i, x in enumerate(inputs):
         if x.const is not None and x.rank and 0 < x.const.size <= SMALL and not x.name:
             part = without_repeats(x.const)
+            if part.shape == x.shape and x.shape[0] != 1:
+                continue
             inputs[i] = g.constant(part.reshape(sizes.static(stripped(part.shape))))
             if g.broadcast_shapes(*(y.shape for y in inputs)) != node.output.shape:
                 inputs[i] = x
-    shrunk = any(new.shape != old.shape for new, old in zip(inputs, node.inputs, strict=True))
-    return g.apply(node, *inputs)[0] if shrunk else None
+    return None if tuple(inputs) == node.inputs else g.apply(node, *inputs)[0]
 
 
 @rules.on(*sorted(g.ELEMENTWISE))
 def small_operand_without_leading_ones(node: Node) -> Value | None:
     """f(x, Reshape(b)) -> f(x, b), where the Reshape only adds or drops leading ones."""
     smaller = [x for x in node.inputs if x.op == "Reshape" and x.shape != node.output.shape]
-    idle = [x for x in smaller if stripped(x.inputs[0].shape) == stripped(x.shape)]
+    if not (idle := [x for x in smaller if stripped(x.inputs[0].shape) == stripped(x.shape)]):
+        return None
     inputs = tuple(x.inputs[0] if x in idle else x for x in node.inputs)
-    if inputs == node.inputs or max(x.rank for x in inputs) != node.output.rank:
+    if max(x.rank for x in inputs) != node.output.rank:
         return None
     return None if node.op == "Clip" else g.apply(node, *inputs)[0]
 

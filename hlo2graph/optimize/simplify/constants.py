@@ -22,6 +22,8 @@ _ALL_TEMPORARIES = 1 << 26  # bytes
 def known(x: Value) -> np.ndarray | None:
     """The elements of a constant, or of a modest value that depends on constants alone."""
     state = context()
+    if x in state.arrays:
+        return state.arrays[x]
     stack = [x]
     while stack:
         top = stack.pop()
@@ -93,9 +95,11 @@ def fold(node: Node) -> Value | None:
 
     So the transpose of a weight is folded, but not that of a tied weight, nor a causal mask.
     """
+    for x in node.inputs:
+        if known(x) is None:
+            return None
     y = node.output
-    count = sizes.product(y.shape)
-    if not isinstance(count, int) or any(known(x) is None for x in node.inputs):
+    if not isinstance(count := sizes.product(y.shape), int):
         return None
     dying = [x for x in set(node.inputs) if g.uses(x) <= node.inputs.count(x)]
     room = _NODE_BYTES + sum(x.const.nbytes for x in dying if x.const is not None)
