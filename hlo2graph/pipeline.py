@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from hlo2graph import lowering, optimize, transforms
@@ -66,7 +66,7 @@ def export(
         return Result(backend.write(module, output), inputs, outputs)
     with within_limits(), _reporting_faults():
         graph, target = build(module, to, options, pass_count)
-        graph = target.legal(graph)
+        graph = replace(target.legal(graph), notes=module.notes)
         inputs = [(x.name, x.type_name) for x in graph.inputs]
         outputs = [(n, y.type_name) for n, y in zip(graph.output_names, graph.outputs, strict=True)]
         return Result(target.write(graph, output), inputs, outputs, target.details)

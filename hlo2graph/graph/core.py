@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -145,6 +145,7 @@ class Graph:
     outputs: tuple[Value, ...]
     output_names: tuple[str, ...] = ()  # of the model's graph only
     name: str = ""
+    notes: dict[str, str] = field(default_factory=dict)  # metadata, on the graph that is written
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of inner graphs too."""

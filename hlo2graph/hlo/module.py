@@ -127,7 +127,9 @@ class Module:
     form: str = ""  # the container, in words, such as "HloSnapshot"
     producer: str = ""  # "JAX", "TensorFlow" or "PyTorch/XLA", where the file shows it
     devices: int = 1  # replicas times partitions
-    recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)  # a snapshot's, by leaf
+    # The arguments of a snapshot, or the examples that were traced, by leaf. Some may be absent.
+    recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)
+    notes: dict[str, str] = field(default_factory=dict)  # for the converted model's metadata
 
     def to_networkx(self) -> networkx.MultiDiGraph:
         """A node for each instruction of each computation, and an edge for each use of a value.

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from hlo2graph.hlo import Module, dtypes
+from hlo2graph.hlo.dataflow import Array, Flow
+from hlo2graph.hlo.uses import MOVES
 from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.comparison import Comparison, Tolerance
 from hlo2graph.parity.inputs import sizes
-from hlo2graph.parity.inputs.dataflow import Array, Flow
-from hlo2graph.parity.inputs.uses import MOVES
 from hlo2graph.parity.oracle import Oracle
 from hlo2graph.parity.report import Run
 from hlo2graph.parity.runners import RunFailed, Runner

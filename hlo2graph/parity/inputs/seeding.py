@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Module, dtypes
+from hlo2graph.hlo import Module, dtypes, uses
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.hlo.uses import Role
 from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.arrays import Arrays
-from hlo2graph.parity.inputs import sizes, uses
-from hlo2graph.parity.inputs.uses import Role
+from hlo2graph.parity.inputs import sizes
 from hlo2graph.parity.judge import Judge, Trial
 from hlo2graph.parity.oracle import CannotJudge, Oracle
 

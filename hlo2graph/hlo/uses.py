@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from hlo2graph.hlo import Dim, Instruction, Shape, dtypes, leaves
-from hlo2graph.parity.inputs.dataflow import CALLS, PLUMBING, Array, Flow
+from hlo2graph.hlo.dataflow import CALLS, PLUMBING, Array, Flow
 
 MOVES = PLUMBING | CALLS | {"reshape", "transpose", "broadcast", "convert", "bitcast", "slice"}
 MOVES |= {"reverse", "dynamic-slice", "dynamic-reshape", "dynamic-broadcast", "concatenate"}
