@@ -13,7 +13,7 @@ from hlo2graph.backends import formats
 from hlo2graph.backends.formats import Format
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.hlo import Module
-from hlo2graph.options import Options, Precision, flag
+from hlo2graph.options import Options, Precision, RuntimeName, flag
 
 
 def convert(
@@ -22,6 +22,7 @@ def convert(
     *,
     to: str | None = None,
     opset: int | None = None,
+    runtime: RuntimeName | None = None,
     weights: Any = None,
     dims: Mapping[str, int] | None = None,
     input_names: Sequence[str] | Mapping[str, str] | None = None,
@@ -44,6 +45,8 @@ def convert(
         to: "onnx", "graphdef", "saved-model", "tflite" or "torch". Left out, it follows the
             output's suffix, and with no output it is "onnx".
         opset: The ONNX opset.
+        runtime: Where the ONNX file must be right: "onnxruntime", "openvino", "web" or
+            "tensorrt". Left out, the file is portable.
         precision: How f16 and bf16 are written: "source" rounds at each step as the program does,
             "float32" does not round, and "native" keeps the types.
         strict: Match XLA on NaN and -0 even where that slows an ordinary network.
@@ -105,7 +108,9 @@ def _export(module: Module, output: Path | None, to: Format, options: Options, v
     if verify:
         from hlo2graph.parity import verification
 
-        report = verification.verify(module, output or model, channels_first=options.channels_first)
+        report = verification.verify(
+            module, output or model, channels_first=options.channels_first, runtime=options.runtime
+        )
         if report.verdict == "mismatch":
             raise ConversionError(
                 f"the converted model differs from XLA\n{report}",

@@ -10,6 +10,8 @@ from typing import Any, Literal, TypeAlias, get_args
 from hlo2graph.errors import ConversionError
 
 Precision: TypeAlias = Literal["source", "float32", "native"]
+RuntimeName: TypeAlias = Literal["onnxruntime"]
+RUNTIMES: tuple[str, ...] = get_args(RuntimeName)
 OPSETS = range(13, 29)  # up to the newest that onnxruntime runs
 
 
@@ -33,6 +35,12 @@ class Options:
     channels_first: bool = _option(False, "make NHWC image inputs and outputs NCHW")
     opset: int | None = _option(
         None, f"the ONNX opset, {OPSETS[0]} to {OPSETS[-1]}", "ONNX", type=int, metavar="N"
+    )
+    runtime: RuntimeName | None = _option(  # noqa: RUF009
+        None,
+        "the runtime that the file must be right in (default: a portable file, in onnxruntime)",
+        "ONNX",
+        choices=RUNTIMES,
     )
     embed: bool = _option(
         False,

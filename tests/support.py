@@ -45,7 +45,7 @@ def assert_matches_xla(source, *inputs, to="onnx", rtol=None, atol=None, **conve
         import onnx
 
         onnx.checker.check_model(model, full_check=True)
-    run = runners.load(model)
+    run = runners.load(model, convert_options.get("runtime"))
     with oracle.Oracle(module) as xla:
         if inputs:
             given = arrays.conform(module.inputs, inputs)

@@ -18,7 +18,7 @@ from hlo2graph.errors import ConversionError, missing_extra
 class Format:
     name: str
     writer: str  # the module with `target(graph, options) -> Target`
-    loader: str  # the function `(model) -> Runner`
+    loader: str  # the function `(model) -> Runner`, which may take a `runtime` too
     live: tuple[str, str] | None  # the package and the class of a model that is not written
     suffixes: tuple[str, ...] = ()  # for a file
     head: bytes = b"(?!)"  # a pattern for how that file starts
@@ -49,11 +49,11 @@ _ALL = [
     Format(
         "onnx",
         "onnx",
-        "onnx.runtimes.load",
+        "onnx.running.load",
         ("onnx", "ModelProto"),
         (".onnx",),
         head=b"\x08",
-        options=["opset"],
+        options=["opset", "runtime"],
     ),
     Format(
         "graphdef",

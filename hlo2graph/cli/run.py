@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from hlo2graph.cli import console, options, verify
 from hlo2graph.errors import ConversionError
+from hlo2graph.options import RUNTIMES
 
 if TYPE_CHECKING:
     import numpy as np
@@ -41,6 +42,9 @@ def add_parser(commands: Any) -> None:
         type=Path,
         help="compare with the outputs of an earlier run, and exit with 1 if they differ",
     )
+    parser.add_argument(
+        "--runtime", choices=RUNTIMES, help="where an ONNX model runs (default: onnxruntime)"
+    )
     verify.add_tolerance_options(parser)
     parser.set_defaults(run=run)
 
@@ -55,7 +59,11 @@ def run(args: argparse.Namespace) -> int:
     with console.progress("running"):
         if running.is_converted(Path(args.source)):
             _check_no_source_options(args)
-            results = running.run_model(Path(args.source), args.inputs)
+            results = running.run_model(Path(args.source), args.inputs, args.runtime)
+        elif args.runtime:
+            raise ConversionError(
+                "--runtime is for ONNX models, and this is a program", fix="leave it out"
+            )
         else:
             module = options.load_source(args)
             results = running.run_program(module, args.inputs, args.seed, args.timeout)

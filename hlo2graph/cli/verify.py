@@ -116,7 +116,13 @@ def run(args: argparse.Namespace) -> int:
     judge = Judge(options.load_source(args), allowed)
     with console.progress("comparing with XLA"):
         report, failing = verification.examine(
-            judge, args.model, args.inputs, args.seed, args.timeout, conversion.channels_first
+            judge,
+            args.model,
+            args.inputs,
+            args.seed,
+            args.timeout,
+            conversion.channels_first,
+            conversion.runtime,
         )
     data = report.to_dict()
     if not args.json:
@@ -138,7 +144,9 @@ def check(module: Module, output: Path, conversion: Options) -> int:
     from hlo2graph import parity
 
     with console.progress("comparing with XLA"):
-        report = parity.verify(module, output, channels_first=conversion.channels_first)
+        report = parity.verify(
+            module, output, channels_first=conversion.channels_first, runtime=conversion.runtime
+        )
     show(report)
     return EXIT_CODES[report.verdict]
 

@@ -10,18 +10,24 @@ from hlo2graph.backends import formats
 from hlo2graph.backends.formats import Format
 from hlo2graph.backends.runner import RunFailed, Runner, failing_as
 from hlo2graph.errors import ConversionError
+from hlo2graph.options import Options
 
 __all__ = ["RunFailed", "Runner", "identify", "load"]
 
 
-def load(model: Any) -> Runner:
+def load(model: Any, runtime: str | None = None) -> Runner:
     """Return a function from a list of input arrays to the list of the model's outputs."""
     found = identify(model)
+    if runtime and "runtime" not in found.options:
+        raise ConversionError(
+            f"--runtime is for ONNX models, and this is a {found.name} model", fix="leave it out"
+        )
+    Options(runtime=runtime)  # type: ignore[arg-type]  # refuses an unknown name
     model = Path(model) if isinstance(model, str | os.PathLike) else model
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    loader = found.running()
-    with failing_as(ConversionError, f"cannot load {_describe(model)} as {found.name}"):
-        runner: Runner = loader(model)
+    loader, place = found.running(), f" in {runtime}" if runtime else ""
+    with failing_as(ConversionError, f"cannot load {_describe(model)} as {found.name}{place}"):
+        runner: Runner = loader(model, runtime) if runtime else loader(model)
     return runner
 
 

@@ -54,8 +54,8 @@ def run_program(module: Module, inputs: Any, seed: int, timeout: float) -> Resul
     )
 
 
-def run_model(path: Path, inputs: Any) -> Results:
-    runner = runners.load(path)
+def run_model(path: Path, inputs: Any, runtime: str | None = None) -> Results:
+    runner = runners.load(path, runtime)
     if inputs is None and runner.input_names:
         raise ConversionError(
             f"{path} takes inputs, and only its program shows which values suit them",

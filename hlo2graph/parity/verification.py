@@ -32,6 +32,7 @@ def verify(
     seed: int = 0,
     timeout: float = DEFAULT_TIMEOUT,
     channels_first: bool = False,
+    runtime: str | None = None,
     **load_options: Any,
 ) -> Report:
     """Compare a converted model with XLA. The report is true where they agree.
@@ -46,15 +47,22 @@ def verify(
         timeout: The seconds after which a run of a program with loops is given up.
         channels_first: The model was converted with this option. Where the shapes show that, it
             need not be said.
+        runtime: Where an ONNX model runs: "onnxruntime", which is the default, "openvino" or "web".
     """
     tolerances = comparison.tolerances(rtol, atol)
     runners.identify(output)
     judge = Judge(readers.load(source, **load_options), tolerances)
-    return examine(judge, output, inputs, seed, timeout, channels_first)[0]
+    return examine(judge, output, inputs, seed, timeout, channels_first, runtime)[0]
 
 
 def examine(
-    judge: Judge, output: Any, inputs: Any, seed: int, timeout: float, channels_first: bool
+    judge: Judge,
+    output: Any,
+    inputs: Any,
+    seed: int,
+    timeout: float,
+    channels_first: bool,
+    runtime: str | None = None,
 ) -> tuple[Report, Trial | None]:
     """The report, and the first trial that failed."""
     module = judge.module
@@ -62,8 +70,8 @@ def examine(
         with Oracle(module, timeout) as xla:
             trials = list(seeding.choose(xla, inputs, seed, judge))
     except CannotJudge as error:
-        return Report(runners.load(output).runtime, unjudged=error.reason), None
-    runner = runners.load(output)
+        return Report(runners.load(output, runtime).runtime, unjudged=error.reason), None
+    runner = runners.load(output, runtime)
     if channels_first:
         runner = layout.behind_transposes(runner, module)
     runs = [judge.run(runner, trial, xla.timeout) for trial in trials]

@@ -12,6 +12,7 @@ import onnx_ir as ir
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import widen
 from hlo2graph.backends.onnx import control, guards, kernels, runtimes, saving, spellings  # noqa: F401
+from hlo2graph.backends.onnx.runtimes import Runtime
 from hlo2graph.backends.onnx.writer import Writer, typed
 from hlo2graph.backends.target import Target, Written
 from hlo2graph.errors import ConversionError
@@ -27,30 +28,29 @@ _FLOAT8 = [dtypes.BY_NAME[f"f8{kind}"] for kind in ("e4m3fn", "e4m3fnuz", "e5m2"
 
 
 def target(graph: Graph, options: Options) -> Target:
-    opset, runtime = _opset(graph, options), runtimes.named()
+    opset, runtime = _opset(graph, options), runtimes.named(options.runtime)
     options = dataclasses.replace(options, opset=opset)
-    standard = kernels.standard(opset)
     has_bitcast = opset >= _BITCAST_OPSET
     return Target(
-        name="ONNX",
-        details=[f"opset {opset}"],
+        name=runtime.name,
+        details=[f"opset {opset}", *([f"for {runtime.name}"] if options.runtime else [])],
         tuning=runtime.tuning,
         before=[
             partial(_with_onnx_types, options=options),
             partial(guards.keep_nan, strict=options.strict, has_bitcast=has_bitcast),
         ],
-        kernels={op: {*types} - {*runtime.lacks.get(op, ())} for op, types in standard.items()},
+        kernels=runtime.kernels(kernels.standard(opset)),
         special=[
             *(partial(rule, options=options) for rule in runtime.special),
             partial(kernels.special, opset=opset),
         ],
         after=[partial(guard, options=options) for guard in runtime.guards],
-        write=partial(_write, opset=opset),
+        write=partial(_write, opset=opset, runtime=runtime),
     )
 
 
-def _write(graph: Graph, output: Path | None, opset: int) -> Written:
-    model = _model(graph, opset)
+def _write(graph: Graph, output: Path | None, opset: int, runtime: Runtime) -> Written:
+    model = _model(graph, opset, runtime)
     if output is not None:
         saving.save(model, output)
         return Written(nodes=sum(1 for _ in model.graph.all_nodes()))
@@ -114,9 +114,9 @@ def _reads_nan_bits(node: Node, options: Options) -> bool:
     return any(x.op == "TotalOrder" for x in node.inputs) and (strict or node.op != "TopK")
 
 
-def _model(graph: Graph, opset: int) -> ir.Model:
+def _model(graph: Graph, opset: int, runtime: Runtime) -> ir.Model:
     names = [x.name for x in graph.inputs]
-    writer = Writer(opset, reserved=[*names, *graph.output_names])
+    writer = Writer(opset, runtime.spellings, reserved=[*names, *graph.output_names])
     inputs = [typed(ir.Value(name=x.name), x) for x in graph.inputs]
     outputs = writer.as_outputs(writer.run(graph, inputs), graph.outputs)
     for output, name in zip(outputs, graph.output_names, strict=True):
@@ -126,7 +126,7 @@ def _model(graph: Graph, opset: int) -> ir.Model:
         outputs,
         nodes=writer.nodes,
         initializers=[x for x in writer.initializers.values() if x.uses()],
-        opset_imports={"": opset},
+        opset_imports={"": opset} | dict.fromkeys(sorted(writer.domains), 1),
         name=graph.name or "main",
     )
     version = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])

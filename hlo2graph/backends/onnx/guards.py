@@ -9,7 +9,7 @@ import numpy as np
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import F32, F64, U8
+from hlo2graph.hlo.dtypes import F32, F64, S32
 
 _DROP_NAN = {"ReduceMax", "ReduceMin", "ArgMax", "ArgMin", "ScatterRows", "TopK", "MaxPool"}
 
@@ -35,7 +35,7 @@ def _guarded(node: Node, inputs: tuple[Value, ...], strict: bool) -> Value | Non
         return g.apply(node, *operands)[0]
 
     def nan(x: Value) -> Value:
-        return g.cast(g.IsNaN(x), U8)
+        return g.cast(g.IsNaN(x), S32)
 
     match node.op:
         case "ReduceMax" | "ReduceMin":

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,8 +33,12 @@ def spells(*names: str) -> Callable[[Function], Function]:
 
 
 class Writer:
-    def __init__(self, opset: int, reserved: Iterable[str]) -> None:
+    def __init__(
+        self, opset: int, own: Mapping[str, Callable[..., Any]], reserved: Iterable[str]
+    ) -> None:
         self.opset = opset
+        self.spellings = {**SPELLINGS, **own}
+        self.domains: set[str] = set()  # those of the runtime's own operators that were written
         self.nodes: list[ir.Node] = []
         # The ONNX value of each graph value, and of each size as a vector of one, in this scope.
         self.values: ChainMap[Any, ir.Value] = ChainMap()
@@ -49,13 +53,23 @@ class Writer:
     def ops(
         self, op_type: str, inputs: Sequence[ir.Value | None], count: int, **attributes: Any
     ) -> Sequence[ir.Value]:
+        """A runtime's own operator has its domain in front, as `com.microsoft.FastGelu` has."""
+        domain, _, op_type = op_type.rpartition(".")
+        if domain:
+            self.domains.add(domain)
         base = self.origin.name if self.origin else op_type
         outputs = [ir.Value(name=self.name(base)) for _ in range(count)]
         note = f"{self.origin.opcode} {self.origin.metadata}".strip() if self.origin else None
         attrs = ir.convenience.convert_attributes(attributes) if attributes else ()
         self.nodes.append(
             ir.Node(
-                "", op_type, inputs, attrs, outputs=outputs, name=outputs[0].name, doc_string=note
+                domain,
+                op_type,
+                inputs,
+                attrs,
+                outputs=outputs,
+                name=outputs[0].name,
+                doc_string=note,
             )
         )
         return outputs
@@ -91,7 +105,7 @@ class Writer:
         return [self.value(y) for y in graph.outputs]
 
     def _write(self, node: Node) -> None:
-        result = SPELLINGS[node.op](self, node, *map(self.value, node.inputs), **node.attrs)
+        result = self.spellings[node.op](self, node, *map(self.value, node.inputs), **node.attrs)
         results = [result] if isinstance(result, ir.Value) else result
         for y, written in zip(node.outputs, results, strict=True):
             self.bind(y, typed(written, y))

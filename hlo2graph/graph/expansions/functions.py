@@ -70,8 +70,14 @@ def sine_and_cosine(x: Value) -> tuple[Value, Value]:
     rest = x - quarters * head - quarters * (math.pi / 2 - head) - quarters * math.cos(math.pi / 2)
     quadrant = g.cast(quarters - g.Floor(quarters / 4) * 4, dtypes.S32)
     a, b = (g.Gather(g.constant(t, F64), quadrant, axis=0) for t in ([1, 0, -1, 0], [0, 1, 0, -1]))
-    sin, cos = g.Sin(rest), g.Cos(rest)
+    sin, half = g.Sin(rest), g.Sin(rest / 2)
+    cos = 1 - 2 * half * half
     return g.Where(~g.Equal(x, 0), a * sin + b * cos, x), a * cos - b * sin
+
+
+@expands("Cos")
+def cosine(x: Value) -> Value:
+    return g.cast(sine_and_cosine(g.cast(x, F64))[1], x.dtype)
 
 
 @expands("Tan")

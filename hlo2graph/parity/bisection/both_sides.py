@@ -53,7 +53,7 @@ class Bench:
 
     def convert(self, module: Module) -> runners.Runner:
         result = pipeline.export(module, None, self.to, self.options, self.pass_count)
-        return runners.load(result.written.model)
+        return runners.load(result.written.model, self.options.runtime)
 
     def adapted(self, piece: Piece) -> Piece:
         return piece if self.to.takes_u64 else pieces.with_signed_boundary(piece)

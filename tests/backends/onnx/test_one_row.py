@@ -1,12 +1,17 @@
 """A loop's products of one row and a large weight."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
 
-from tests.support import assert_matches_xla, body_ops, only_loop, op_counts
+from tests import support
+from tests.support import body_ops, only_loop, op_counts
+
+assert_matches_xla = functools.partial(support.assert_matches_xla, runtime="onnxruntime")
 
 
 @pytest.fixture
@@ -83,6 +88,12 @@ def test_the_prompt_shares_the_layout_of_the_steps(normal, shape, written, promp
     function = jax.jit(lambda x: (decode(x.reshape(-1, shape[0])[:1]), x @ w + bias))
     spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape(f"{prompt}, {shape[0]}"), np.float32)
     assert weight_shapes(assert_matches_xla(jax.export.export(function)(spec))) == [written]
+
+
+def test_the_default_file_keeps_the_weight_where_quantizers_look(normal):
+    w = normal(1024, 128) / 32
+    model = support.assert_matches_xla(repeated(lambda x: x @ w), normal(1, 1024))
+    assert product_operands(model)[1] == w.shape
 
 
 def test_a_weight_stays_outside_a_loop_and_where_it_is_read_both_ways(normal):

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import dataclasses
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from hlo2graph.backends.legalize import Kernels
-from hlo2graph.backends.runner import Runner
 from hlo2graph.graph import Graph, Value
 from hlo2graph.optimize import Pass
 
@@ -17,19 +17,32 @@ from hlo2graph.optimize import Pass
 class Runtime:
     """A rule takes a node and a guard a graph, and both `options`, with the opset settled."""
 
-    load: Callable[[Any], Runner]
-    lacks: Kernels = field(default_factory=dict)  # the standard has these; it has not, or errs
-    special: Sequence[
-        Callable[..., Value | Sequence[Value] | None]
-    ] = ()  # rules, as a `Target` has
+    name: str  # as a refusal calls it
+    lacks: Sequence[Kernels] = ()  # the standard has these; it has not, or errs
+    adds: Sequence[Kernels] = ()  # it has these, and the standard at the asked opset has not
+    spellings: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # these come first
+    special: Sequence[Callable[..., Value | Sequence[Value] | None]] = ()  # as a `Target` has
     guards: Sequence[Callable[..., Graph]] = ()  # they run on the legal graph
     tuning: Sequence[Pass] = ()
 
+    def plus(self, **more: Any) -> Runtime:
+        """This runtime with more entries. New rules and spellings come before the old ones."""
+        for key, new in more.items():
+            if isinstance(new, list):
+                old = getattr(self, key)
+                more[key] = [*new, *old] if key == "special" else [*old, *new]
+        more["spellings"] = {**self.spellings, **more.get("spellings", {})}
+        return dataclasses.replace(self, **more)
 
-def named(name: str = "onnxruntime") -> Runtime:
-    runtime: Runtime = importlib.import_module(f"{__name__}.{name}").RUNTIME
+    def kernels(self, standard: Kernels) -> Kernels:
+        kernels = {op: set(types) for op, types in standard.items()}
+        for op, types in (row for table in self.lacks for row in table.items()):
+            kernels.get(op, set()).difference_update(types)
+        for op, types in (row for table in self.adds for row in table.items()):
+            kernels.setdefault(op, set()).update(types)
+        return kernels
+
+
+def named(name: str | None) -> Runtime:
+    runtime: Runtime = importlib.import_module(f"{__name__}.{name or 'portable'}").RUNTIME
     return runtime
-
-
-def load(model: Any) -> Runner:
-    return named().load(model)
