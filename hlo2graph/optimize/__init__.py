@@ -20,7 +20,7 @@ from hlo2graph.optimize.fuse import (
     resize,
     softmax,
 )
-from hlo2graph.optimize.loops import carried_indices, carried_values, loop_bodies, scans
+from hlo2graph.optimize.loops import carried_indices, carried_values, loop_bodies, scans, unroll
 from hlo2graph.optimize.simplify import (
     algebra,
     broadcasts,
@@ -72,6 +72,9 @@ PASSES: list[Pass] = [
     Pass("scan bodies", loop_bodies.tidy, _LOOPS),
     sweep("LSTM", _SHAPES, lstm.rules, needs=["For"]),
     sweep("scan inputs", _SHAPES, scans.inputs, needs=["For"]),
+    # Loops that no operator stands for.
+    Pass("short loops", unroll.short_loops, ["For"]),
+    sweep("unrolled trips", _SIMPLE, reshapes.sinking),
     # What is shorter than the normal form, now that no pattern needs that.
     sweep("short forms", constants.rules, products.dense_layers, short_forms.rules),
     Pass("splits", splits.merge, ["Slice"]),

@@ -10,7 +10,7 @@ from typing import TypeVar
 import ml_dtypes
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Node, Value
+from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.evaluate import SMALL
 from hlo2graph.graph.sizes import Sizes
 from hlo2graph.hlo.dtypes import F16
@@ -22,6 +22,13 @@ Seen = TypeVar("Seen", Value, View)
 
 _LARGEST_PATTERN = 200
 _MOST_MULTIPLES = 6
+# Starting a kernel takes a runtime about half a microsecond, in which it adds this many elements.
+LIGHT = 1024
+
+
+def is_light(x: Value) -> bool:
+    """Whether an op on `x` costs less than it does to start that op."""
+    return isinstance(count := sizes.product(x.shape), int) and count <= LIGHT
 
 
 def number(x: Value | View) -> float | None:

@@ -15,7 +15,7 @@ def decoder(table, look_up, choose):
         row = look_up(table, token)
         return choose(row, token), (row, token)
 
-    return lambda token: lax.scan(step, token, length=4)
+    return lambda token: lax.scan(step, token, length=20)
 
 
 LOOK_UPS = {"clamped": lambda table, i: table[i], "filled": lambda table, i: jnp.take(table, i, 0)}

@@ -22,10 +22,10 @@ def counting(start, test, step):
 
 
 COUNTED = {
-    "up": counting(0, lambda i: i < 5, lambda i: i + 1),
-    "by three, inclusive": counting(2, lambda i: i <= 11, lambda i: i + 3),
-    "down": counting(9, lambda i: i > -2, lambda i: i - 2),
-    "two limits": counting(0, lambda i: (i < 9) & (i < 4), lambda i: i + 1),
+    "up": counting(0, lambda i: i < 25, lambda i: i + 1),
+    "by three, inclusive": counting(2, lambda i: i <= 62, lambda i: i + 3),
+    "down": counting(39, lambda i: i > -2, lambda i: i - 2),
+    "two limits": counting(0, lambda i: (i < 29) & (i < 24), lambda i: i + 1),
 }
 UNCOUNTED = {
     "doubling": counting(1, lambda i: i < 50, lambda i: i * 2),
@@ -61,14 +61,14 @@ def test_a_body_does_only_what_changes_and_is_read(normal):
         def body(_, state):
             return state[0] * jnp.exp(w), jnp.cos(state[1])
 
-        return lax.fori_loop(0, 3, body, (x, x))[0]
+        return lax.fori_loop(0, 20, body, (x, x))[0]
 
     assert set(body_ops(assert_matches_xla(function, normal(4), normal(4)))) <= {"Mul", "Identity"}
 
 
 def test_a_value_that_only_feeds_another_is_still_carried(normal):
     def function(x):
-        return lax.fori_loop(0, 4, lambda _, s: (s[0] + s[1], s[2], jnp.cos(s[2])), (x, x, x))[0]
+        return lax.fori_loop(0, 20, lambda _, s: (s[0] + s[1], s[2], jnp.cos(s[2])), (x, x, x))[0]
 
     assert "Cos" in body_ops(assert_matches_xla(function, normal(4)))
 
@@ -79,7 +79,7 @@ def running(xs, reverse=False):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_scan_yields_its_rows(ops, normal, reverse):
-    counts = ops(lambda xs: running(xs, reverse), normal(6, 20))
+    counts = ops(lambda xs: running(xs, reverse), normal(18, 20))
     assert not counts.keys() & {*WRITES, "Where", "Clip", "Min", "Max"}
 
 
@@ -92,14 +92,14 @@ def test_nested_scans(ops, normal):
     def function(xs):
         return lax.scan(lambda c, x: (c + 1, running(x + c)[1]), 0.0, xs)[1]
 
-    assert WRITES.isdisjoint(ops(function, normal(3, 4, 20)))
+    assert WRITES.isdisjoint(ops(function, normal(17, 18, 20)))
 
 
 @pytest.mark.parametrize(
     ("update", "copies"),
     [
         (lambda i, ys, x: ys.at[:, i].set(x * i), False),
-        (lambda i, ys, x: ys.at[:, 7 - i].set(x * i), False),
+        (lambda i, ys, x: ys.at[:, 23 - i].set(x * i), False),
         (lambda i, ys, x: ys.at[:, i].set(ys[:, i - 1] * x), True),
         (lambda i, ys, x: ys.at[:, i // 2].set(x * i), True),
         (lambda i, ys, x: ys.at[:, i + 5].set(x * i), True),
@@ -107,9 +107,9 @@ def test_nested_scans(ops, normal):
 )
 def test_a_buffer_is_yielded_only_if_each_row_is_written_once(ops, normal, update, copies):
     def function(ys, x):
-        return lax.fori_loop(2, 6, lambda i, ys: update(i, ys, x), ys)
+        return lax.fori_loop(2, 22, lambda i, ys: update(i, ys, x), ys)
 
-    assert WRITES.isdisjoint(ops(function, normal(20, 9), normal(20))) != copies
+    assert WRITES.isdisjoint(ops(function, normal(20, 25), normal(20))) != copies
 
 
 def test_a_scans_inputs_are_projected_at_once(normal):
@@ -120,7 +120,7 @@ def test_a_scans_inputs_are_projected_at_once(normal):
             lambda h, x: (jnp.tanh(mix(x, h) @ w + h), h), jnp.zeros(12), xs, reverse=True
         )
 
-    xs = normal(5, 20)
+    xs = normal(17, 20)
     assert "MatMul" not in body_ops(assert_matches_xla(lambda xs: function(xs, lambda x, h: x), xs))
     model = assert_matches_xla(lambda xs: function(xs, lambda x, h: x * h[0]), xs)
     assert {"MatMul", "Gemm"} & set(body_ops(model))
