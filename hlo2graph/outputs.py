@@ -3,16 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from hlo2graph import files
 from hlo2graph.backends.formats import FORMATS, Format
 from hlo2graph.errors import ConversionError
 
 
 def check_output(output: Path, to: Format, sources: Iterable[object]) -> None:
     """Refuse an output that would replace anything but an earlier output."""
-    place = output.resolve()
+    with files.writing(output):
+        _check(output, files.place_of(output), to, sources)
+
+
+def _check(output: Path, place: Path, to: Format, sources: Iterable[object]) -> None:
     if not place.parent.is_dir():
         raise ConversionError(f"the folder {output.parent} does not exist", fix="create it first")
     if not place.exists():
@@ -42,10 +47,16 @@ def _overlaps(output: Path, source: Path) -> bool:
 
 
 def _holds_only_an_output(folder: Path) -> bool:
-    files = {path for path in folder.rglob("*") if not path.is_dir()}
+    held = set(_files_in(folder))
     for patterns in (each.contents for each in FORMATS.values() if each.contents):
         known = {path for pattern in patterns for path in folder.glob(pattern)}
         marked = folder / patterns[0]
-        if files <= known and marked in files and b"hlo2graph" in marked.read_bytes():
+        if held <= known and marked in held and b"hlo2graph" in marked.read_bytes():
             return True
-    return not files
+    return not held
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    """`rglob` would take a folder that it cannot read for an empty one."""
+    for entry in folder.iterdir():
+        yield from _files_in(entry) if entry.is_dir() and not entry.is_symlink() else [entry]

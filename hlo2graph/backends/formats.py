@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from hlo2graph import process
 from hlo2graph.errors import ConversionError, missing_extra
 
 
@@ -42,7 +43,8 @@ class Format:
     def _import(self, module: str, needs_extra: bool, purpose: str) -> Any:
         if needs_extra and self.extra and importlib.util.find_spec(self.extra) is None:
             raise missing_extra(self.extra, purpose)
-        return importlib.import_module(f"{__package__}.{module}")
+        with process.own_environment(TF_CPP_MIN_LOG_LEVEL="3"):
+            return importlib.import_module(f"{__package__}.{module}")
 
 
 _ALL = [

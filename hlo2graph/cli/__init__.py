@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import argparse
-import os
+import contextlib
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import hlo2graph
+from hlo2graph import process
 from hlo2graph.cli import capture, console, convert, graph, inspect, ops, run, verify
 
 _EXAMPLES = """\
@@ -46,24 +48,38 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
-    console.set_quiet("quiet" in args)
-    if args.run is not capture.run:  # the user's own program would inherit this
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    console.stand_in_for_closed_streams()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            warnings.simplefilter("default", hlo2graph.ConversionWarning)
-            warnings.showwarning = lambda message, *_, **__: console.warn(message)
-            code = args.run(args)
-        sys.stdout.flush()
+        with process.cleaning_up(), contextlib.ExitStack() as last:
+            last.callback(sys.stdout.flush)
+            return _run(_parser().parse_args(argv))
     except hlo2graph.ConversionError as error:
         console.error(error)
-        return 2
     except KeyboardInterrupt:
         console.error("interrupted")
         return _INTERRUPTED
-    except BrokenPipeError:  # the reader, such as `head`, has seen enough
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _BROKEN_PIPE
+    except OSError as error:
+        console.drop_unwritten_output()
+        if isinstance(error, BrokenPipeError):  # the reader, such as `head`, has seen enough
+            return _BROKEN_PIPE
+        what = f"use {str(error.filename)[:200]}" if error.filename else "write the output"
+        console.error(f"cannot {what}: {error.strerror or error}")
+    return 2
+
+
+def _run(args: argparse.Namespace) -> int:
+    console.set_quiet("quiet" in args)
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        raise hlo2graph.ConversionError(
+            "the working folder no longer exists", fix="change to another folder"
+        ) from None
+    # The program that `capture` runs would inherit this.
+    quiet = {} if args.run is capture.run else {"TF_CPP_MIN_LOG_LEVEL": "3"}
+    with process.own_environment(**quiet), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("default", hlo2graph.ConversionWarning)
+        warnings.showwarning = lambda message, *_, **__: console.warn(message)
+        code: int = args.run(args)
     return code

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -37,11 +38,34 @@ def say(*parts: object, always: bool = False) -> None:
 
 
 def warn(message: object) -> None:
-    _write(sys.stderr, [Styled("warning: ", "bold yellow"), message])
+    _complain(Styled("warning: ", "bold yellow"), message)
 
 
 def error(message: object) -> None:
-    _write(sys.stderr, [Styled("error: ", "bold red"), message])
+    _complain(Styled("error: ", "bold red"), message)
+
+
+def stand_in_for_closed_streams() -> None:
+    """Else the next file to be opened would take such a stream's number, and all sent to it."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # writing to its stand-in fails, as it should
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDONLY), mode))
+
+
+def drop_unwritten_output(stream: IO[str] | None = None) -> None:
+    """Python would try again as it exits, and then change the exit code."""
+    stream = stream or sys.stdout
+    try:
+        stream.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def _complain(*parts: object) -> None:
+    try:
+        _write(sys.stderr, parts)
+    except OSError:  # there is nowhere left to say so
+        drop_unwritten_output(sys.stderr)
 
 
 def print_json(data: Any) -> None:

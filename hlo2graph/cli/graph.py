@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from hlo2graph import files
 from hlo2graph.cli import console, options
 from hlo2graph.errors import ConversionError
 
@@ -32,8 +33,10 @@ def run(args: argparse.Namespace) -> int:
     from hlo2graph.explain import drawing
 
     drawing.writer(args.output)  # a wrong suffix is refused before the source is read
+    with files.writing(args.output):
+        place = files.place_of(args.output)
     module = options.load_source(args)
-    if args.output.exists() and args.output.samefile(args.source):
+    if place.exists() and args.source.exists() and place.samefile(args.source):
         raise ConversionError(f"{args.output} is the source", fix="choose another output")
     with console.progress("laying out the graph"):
         drawing.draw(module, args.output)

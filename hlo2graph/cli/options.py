@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import dataclasses
 import functools
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +15,15 @@ from hlo2graph.options import Options, flag
 if TYPE_CHECKING:
     from hlo2graph.hlo import Module
 
+_STDIN = Path("-")  # told from a file of that name, given as ./-, by identity
+
 
 def add_source_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "source", type=Path, metavar="SOURCE", help="an XLA program in any form: a file or a folder"
+        "source",
+        type=lambda text: _STDIN if text == "-" else Path(text),
+        metavar="SOURCE",
+        help="an XLA program in any form: a file, a folder, or - for standard input",
     )
     group = parser.add_argument_group("reading the source")
     group.add_argument(
@@ -50,7 +56,7 @@ def load_source(args: argparse.Namespace) -> Module:
 
     with console.progress(f"reading {args.source}"), pipeline.within_limits():
         return readers.load(
-            args.source,
+            sys.stdin.buffer.read() if args.source is _STDIN else args.source,
             weights=args.weights,
             dims=dict(args.dim),
             input_names=args.input_names,

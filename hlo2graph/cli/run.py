@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from hlo2graph import files
 from hlo2graph.cli import console, options, verify
 from hlo2graph.errors import ConversionError
 from hlo2graph.options import RUNTIMES
@@ -50,7 +52,6 @@ def add_parser(commands: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from hlo2graph import files
     from hlo2graph.parity import arrays, running
 
     _check_paths(args)
@@ -81,9 +82,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _check_paths(args: argparse.Namespace) -> None:
     read = [args.source, args.weights, args.expect, *(args.inputs or [])]
-    taken = [Path(path).resolve() for path in read if path]
+    taken = [Path(os.path.realpath(path)) for path in read if path]
     for path in filter(None, (args.output, args.save_inputs)):
-        place = path.resolve()
+        with files.writing(path):
+            place = files.place_of(path)
         if place in taken or (place.exists() and place.suffix != ".npz"):
             raise ConversionError(
                 f"writing {path} would replace a file that is no earlier result",

@@ -13,10 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.process import Terminated
 from hlo2graph.readers import detect
 from hlo2graph.readers.forms.choice import Candidate
 
 _RECORD = ".hlo2graph-capture"  # names what a capture wrote, which is all that the next may remove
+_LAST_SECONDS = 5  # for the program to end in, after a signal to terminate
 _AUTO_CLUSTER = (
     "--tf_xla_auto_jit=2",
     "--tf_xla_cpu_global_jit",
@@ -38,10 +40,10 @@ def capture(command: Sequence[str], folder: Path, *, auto_cluster: bool = False)
     An earlier capture in the folder is replaced, but only by one that holds a module.
     """
     try:
-        earlier = _earlier_capture(folder)
+        earlier, place = _earlier_capture(folder), Path(os.path.realpath(folder))
         with tempfile.TemporaryDirectory(
             prefix=".hlo2graph-",
-            dir=next(filter(Path.is_dir, [folder.resolve(), *folder.resolve().parents])),
+            dir=next(filter(Path.is_dir, [place, *place.parents])),
             ignore_cleanup_errors=True,
         ) as scratch:
             variables = environment(os.environ, Path(scratch), auto_cluster=auto_cluster)
@@ -127,8 +129,15 @@ def _run(command: Sequence[str], variables: dict[str, str]) -> tuple[int, bool]:
             f"cannot run {command[0]!r}: {error.strerror or error}",
             fix="give the command as separate words, with no shell syntax: -- python train.py",
         ) from error
-    with contextlib.suppress(KeyboardInterrupt):
+    try:
         return process.wait(), False
+    except Terminated as ending:  # which, unlike Ctrl-C, has reached only us
+        process.send_signal(ending.number)
+        with contextlib.suppress(KeyboardInterrupt, subprocess.TimeoutExpired):
+            process.wait(_LAST_SECONDS)
+        process.kill()
+    except KeyboardInterrupt:
+        pass
     # The terminal has interrupted the program too. It may end in peace, until a second Ctrl-C.
     with contextlib.suppress(KeyboardInterrupt):
         process.wait()

@@ -24,7 +24,6 @@ def load(model: Any, runtime: str | None = None) -> Runner:
         )
     Options(runtime=runtime)  # type: ignore[arg-type]  # refuses an unknown name
     model = Path(model) if isinstance(model, str | os.PathLike) else model
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     loader, place = found.running(), f" in {runtime}" if runtime else ""
     with failing_as(ConversionError, f"cannot load {_describe(model)} as {found.name}{place}"):
         runner: Runner = loader(model, runtime) if runtime else loader(model)

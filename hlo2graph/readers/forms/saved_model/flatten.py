@@ -81,6 +81,7 @@ class _Graph:
         self.functions = {f.signature.name: f for f in graph_def.library.function}
         self.assigned: dict[Node, Port] = {}
         self.wrapped_arguments: list[Port] = []
+        self.sizes: dict[str, int] = {}
         self.count = 0
 
     def fetch(self, names: Sequence[str], fed: dict[str, Node]) -> list[Port]:
@@ -120,14 +121,14 @@ class _Graph:
     def _node(
         self, definition: Any, inputs: list[Port], stack: tuple[str, ...]
     ) -> list[Port] | Node:
-        self.count += 1
+        op = definition.op
+        self.count += 0 if stack else self._size(definition, ())
         if self.count > MAX_NODES:
             raise limits.past_limit("the graph has too many ops once calls are inlined", MAX_NODES)
-        op = definition.op
         if op in _PASS_ON:
             return inputs
-        if op in _CALLS or op in self.functions:
-            return self._call(definition.attr["f"].func.name if op in _CALLS else op, inputs, stack)
+        if callee := self._callee(definition):
+            return self._call(callee, inputs, stack)
         if op == "ReadVariableOp":
             return [self._value(inputs[0])]
         if op == "AssignVariableOp":
@@ -143,11 +144,20 @@ class _Graph:
     def _value(self, handle: Port) -> Port:
         return self.assigned.get(handle[0], (handle[0], 1))
 
+    def _callee(self, definition: Any) -> str:
+        op: str = definition.op
+        return definition.attr["f"].func.name if op in _CALLS else op * (op in self.functions)
+
+    def _size(self, definition: Any, stack: tuple[str, ...]) -> int:
+        """The ops that a node stands for, counted without inlining them."""
+        if (name := self._callee(definition)) and name not in self.sizes:
+            _check_call(name, stack)
+            body = self.functions[name].node_def
+            self.sizes[name] = sum(self._size(inner, (*stack, name)) for inner in body)
+        return 1 + self.sizes.get(name, 0)
+
     def _call(self, name: str, inputs: list[Port], stack: tuple[str, ...]) -> list[Port]:
-        if name in stack:
-            raise recursive(name)
-        if len(stack) > limits.CALL_DEPTH:
-            raise limits.past_limit("the graph's calls nest too deeply", limits.CALL_DEPTH)
+        _check_call(name, stack)
         if len(stack) == 1 and not self.wrapped_arguments:
             self.wrapped_arguments = inputs
         function = self.functions[name]
@@ -155,6 +165,13 @@ class _Graph:
         results = [function.ret[result.name] for result in function.signature.output_arg]
         given, effects = dict(zip(arguments, inputs, strict=True)), function.control_ret.values()
         return self._run(function.node_def, given, results, sorted(effects), (*stack, name))
+
+
+def _check_call(name: str, stack: tuple[str, ...]) -> None:
+    if name in stack:
+        raise recursive(name)
+    if len(stack) > limits.CALL_DEPTH:
+        raise limits.past_limit("the graph's calls nest too deeply", limits.CALL_DEPTH)
 
 
 def _load_variables(folder: Path, meta: Any, variables: list[Node]) -> None:
