@@ -87,13 +87,14 @@ def _dims(*names: str) -> list[Attribute]:
     return [_optional(name, f"{name}_dims") for name in names]
 
 
-_UNARY = """abs cbrt ceil convert cosine count-leading-zeros exponential exponential-minus-one floor
-    imag is-finite log log-plus-one logistic negate not popcnt real round-nearest-afz
+_UNARY = """abs cbrt ceil convert cosine count-leading-zeros exp2 exponential exponential-minus-one
+    floor imag is-finite log log2 log-plus-one logistic negate not popcnt real round-nearest-afz
     round-nearest-even rsqrt sign sine sqrt tanh"""
 _BINARY = """add and atan2 complex divide maximum minimum multiply or power remainder shift-left
     shift-right-arithmetic shift-right-logical stochastic-convert subtract xor"""
 declare(_UNARY, "elementwise", 1)
 declare(_BINARY, "elementwise", 2)
+declare("fma", "elementwise", 3, flops=2)
 declare("acos acosh asin asinh atan atanh cosh sinh", "elementwise", 1, mlir="")
 declare("mulhi", "elementwise", 2, mlir="")
 declare("erf", "elementwise", 1, mlir="erf chlo.erf")

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.xla import private
 
 
 @dataclass
@@ -28,10 +29,8 @@ _held: dict[str, _Program] = {}
 
 def hold(key: str, kind: str, code: bytes, entry: str) -> None:
     """Take an HloModuleProto or a StableHLO module, and keep it under `key`."""
-    from jaxlib import _jax
-
     if kind == "hlo":
-        code, entry = _jax.mlir.hlo_to_stablehlo(code), "main"
+        code, entry = private.hlo_to_stablehlo(code), "main"
     _held[key] = _Program(code, entry)
 
 
@@ -77,7 +76,7 @@ def run(key: str, inputs: dict[int, np.ndarray]) -> list[np.ndarray]:
     assert program.executable
     _, executable, bounded = program.executable
     buffers = _arguments(program, {leaf: _to_device(x) for leaf, x in inputs.items()})
-    shards = executable.execute_sharded(buffers).disassemble_into_single_device_arrays()
+    shards = private.execute(executable, buffers)
     results = [np.asarray(shard[0]) for shard in shards]
     for index in reversed(bounded):  # XLA pads these, so their sizes come back as extra results
         results[index] = results[index][tuple(slice(size) for size in results.pop())]
@@ -92,26 +91,12 @@ def _arguments(program: _Program, inputs: dict[int, Any]) -> list[Any]:
 
 
 def _compile(code: bytes) -> Any:
-    from jaxlib import _jax
-
     # Without any options, max and min drop NaN. With excess precision, bf16 is not rounded.
-    options = _jax.CompileOptions()
-    options.env_option_overrides = [("xla_allow_excess_precision", False)]
-    return _client().compile_and_load(code, _client().devices()[:1], options)
+    return private.compile_program(code, {"xla_allow_excess_precision": False})
 
 
 def _to_device(value: np.ndarray) -> Any:
     import jax
 
     with jax.enable_x64():
-        return jax.device_put(value, _client().devices()[0])
-
-
-@functools.cache
-def _client() -> Any:
-    import jax
-    import jax._src.lax.linalg  # registers the LAPACK calls
-    from jax._src.lib import lapack
-
-    lapack._lapack.initialize()
-    return jax.devices("cpu")[0].client
+        return jax.device_put(value, private.cpu_client().devices()[0])

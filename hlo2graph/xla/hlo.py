@@ -1,15 +1,14 @@
-"""jaxlib's private calls for HLO. They can abort, so run them through `child.call`."""
+"""XLA's parser of HLO text. It can abort, so run it through `child.call`."""
 
 from __future__ import annotations
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.xla import private
 
 
 def parse_text(text: str) -> bytes:
     """HLO text as a serialized HloModuleProto. The error holds the parser's own words."""
-    from jaxlib import _hlo
-
     try:
-        return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+        return private.parse_hlo(text)
     except (RuntimeError, ValueError) as error:
         raise ConversionError(str(error)) from None

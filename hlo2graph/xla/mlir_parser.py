@@ -6,10 +6,11 @@ import io
 import re
 
 from jaxlib.mlir import ir
-from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
 from jaxlib.mlir.passmanager import PassManager
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.hlo import opcodes
+from hlo2graph.xla import private, versions
 
 BYTECODE = b"ML\xefR"
 _EXPORT_AGAIN = "export the program again as StableHLO, with a current version of its framework"
@@ -22,20 +23,14 @@ _OLD_LIST = re.compile(
     rb"|slice_sizes|start_indices|strides|window_dilations|window_dimensions|window_reversal"
     rb"|window_strides) = dense<([-\w, \[\]]*)> : tensor<(\d{1,2})x(i64|i1)>"
 )
-
-_stablehlo.register_stablehlo_passes()
+_UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '((?:stable|m|c)hlo\.(\w+))'")
 
 
 def context() -> ir.Context:
-    registry = ir.DialectRegistry()
-    _jax_mlir_ext.register_dialects(registry)
     made = ir.Context(load_on_create_dialects=[])
     made.enable_multithreading(False)
-    made.append_dialect_registry(registry)
     made.allow_unregistered_dialects = True  # an unknown op loads, and conversion names it
-    for dialect in (_stablehlo, _chlo, _sdy):
-        dialect.register_dialect(made)
-    _mlirHlo.register_mhlo_dialect(made)
+    private.register_dialects(made)
     with made:
         # jaxlib has no call that loads the quant dialect, but a pass loads what it depends on.
         empty = ir.Module.parse("")
@@ -51,7 +46,7 @@ def parse(source: bytes) -> ir.Module:
     try:
         module = _parse_any_age(source)
         if any(op.operation.name.startswith("vhlo.") for op in module.body):
-            version = _stablehlo.get_current_version()
+            version = private.stablehlo_version()
             run(module, f"vhlo-to-version{{target={version}}},vhlo-legalize-to-stablehlo")
     except ir.MLIRError as error:
         explain = _bytecode_error if source.startswith(BYTECODE) else _text_error
@@ -102,14 +97,15 @@ def _first(error: ir.MLIRError) -> str:
 
 
 def _bytecode_error(error: ir.MLIRError, source: bytes) -> ConversionError:
-    ours = _stablehlo.get_current_version()
+    ours = private.stablehlo_version()
     producer = re.match(rb".{5}StableHLO_v(\d+\.\d+\.\d+)\0", source, re.DOTALL)
     if producer and _version(theirs := producer[1].decode()) > _version(ours):
-        return ConversionError(
-            f"this StableHLO {theirs} artifact is damaged, or uses something newer than the "
-            f"StableHLO {ours} that jaxlib reads: {_first(error)}",
-            fix=f"serialize it for version {ours} or older",
+        return versions.newer_file(
+            f"it is a StableHLO {theirs} artifact, and jaxlib reads {ours} ({_first(error)})",
+            f"serialize it for version {ours} or older",
         )
+    if re.search("newer|newest|too new", _first(error)):
+        return versions.newer_file(_first(error), "export it as text")
     return ConversionError(
         f"this MLIR bytecode is cut off, damaged or from another version of MLIR: {_first(error)}",
         fix="copy the file again, or export it as text or as a portable StableHLO artifact",
@@ -139,5 +135,13 @@ def _text_error(error: ir.MLIRError, source: bytes) -> ConversionError:
         return ConversionError(
             f"{place}: the MLIR text is cut off ({message})", fix="copy or export the whole file"
         )
+    line = b"".join(source.split(b"\n", int(at[1]))[int(at[1]) - 1 :][:1])
+    if (unknown := _UNKNOWN_OP.match(message)) and unknown[2] in opcodes.OPCODES:
+        return versions.newer_file(f"line {at[1]} has the op {unknown[1]}")
+    if b"top_k" in line and b"is_stable" in line:
+        return versions.newer_file(f"line {at[1]} has top_k's attribute is_stable")
     kind = "invalid op" if "' op " in message else "syntax error"
-    return ConversionError(f"{kind} in MLIR at {place}: {message}")
+    return ConversionError(
+        f"{kind} in MLIR at {place}: {message}",
+        fix=f"correct that line; if a newer framework wrote it, {versions.upgrade()}",
+    )

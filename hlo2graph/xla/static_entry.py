@@ -9,12 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from jax._src.interpreters import mlir
-from jaxlib import _jax
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
-from hlo2graph.xla import mlir_parser, unoptimize
+from hlo2graph.xla import mlir_parser, private, unoptimize
 
 
 def may_be_size(argument: Any) -> bool:
@@ -40,7 +38,7 @@ def build(
         refine = unbounded or computes_shapes(module)
     if not refine:
         return static, bounded
-    return _jax.mlir.refine_polymorphic_shapes(static, enable_shardy=True), bounded
+    return private.refine_shapes(static), bounded
 
 
 def make_main(module: Any, entry: str) -> Any:
@@ -72,7 +70,7 @@ def flatten_arguments(main: Any, arguments: Sequence[Any], inline_sizes: bool) -
         static = ir.RankedTensorType.get(array.shape, type_.element_type)
         value = block.add_argument(static, ir.Location.unknown())
         if inline_sizes and may_be_size(array):
-            value = mlir.ir_constant(np.asarray(array))
+            value = constant(array, type_.element_type)
         if bounds := _bounds(type_):
             return _as_bounded(value, bounds)
         return value if static == type_ else stablehlo.convert(type_, value)
@@ -84,15 +82,23 @@ def flatten_arguments(main: Any, arguments: Sequence[Any], inline_sizes: bool) -
         block.erase_argument(0)
 
 
+def constant(value: Any, element: Any = None) -> Any:
+    """A small array of integers, by default as s32."""
+    array = np.asarray(value)
+    type_ = ir.RankedTensorType.get(array.shape, element or ir.IntegerType.get_signless(32))
+    items = array.tolist() if array.size else ""
+    return stablehlo.constant(ir.Attribute.parse(f"dense<{items}> : {type_}"))
+
+
 def _as_bounded(value: Any, bounds: dict[int, int]) -> Any:
     sizes = value.type.shape
     zeros = [0] * len(sizes)
     room = [bounds.get(axis, size) - size for axis, size in enumerate(sizes)]
     scalar = ir.RankedTensorType.get([], value.type.element_type)
-    filler = stablehlo.convert(scalar, mlir.ir_constant(np.int32(0)))
+    filler = stablehlo.convert(scalar, constant(np.int32(0)))
     value = stablehlo.pad(value, filler, zeros, room, zeros)
     for axis in bounds:
-        value = stablehlo.set_dimension_size(value, mlir.ir_constant(np.int32(sizes[axis])), axis)
+        value = stablehlo.set_dimension_size(value, constant(np.int32(sizes[axis])), axis)
     return value
 
 

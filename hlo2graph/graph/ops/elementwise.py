@@ -65,6 +65,7 @@ Add = _define("Add", np.add, operator.add, modular=True, linear=True)
 Sub = _define("Sub", np.subtract, operator.sub, modular=True, linear=True)
 Neg = _define("Neg", np.negative, operator.neg, modular=True, linear=True)
 Mul = _define("Mul", np.multiply, operator.mul, modular=True, bilinear=True)
+Fma = _define("Fma")  # a * b + c on floats, rounded once
 # Of integers: toward zero, and never by zero or of the lowest value by -1. Rem is C's fmod and %.
 Div = _define("Div", _divide, _if_positive(operator.floordiv))
 Rem = _define("Rem", np.fmod, _if_positive(operator.mod))

@@ -47,7 +47,7 @@ refuses(
     *("xla.sdy.FuncResultSharding", "xla.sdy.ShardingGroup", "xla.sdy.PropagationBarrier"),
     *("annotate_device_placement", "MoveToHost", "MoveToDevice", "PinToDevice", "PinToDeviceSram"),
     *("LayoutConstraint", "AssumeGatherIndicesInBound", "NopReturnToken", "dce_sink"),
-    *("__xla_internal_call_marker_before", "__xla_internal_call_marker_after"),
+    *("__xla_internal_call_marker_before", "__xla_internal_call_marker_after", "compute-on-done"),
 )
 def annotation(op: Instruction, *operands: Tree) -> Tree:
     """Each gives its operands back, or has no result."""
@@ -67,6 +67,12 @@ def shard(op: Instruction, *operands: Tree) -> Tree:
     if before != [shape.dims for shape in leaves(op.shape)]:
         raise several_devices("it splits an array among several devices")
     return annotation(op, *operands)
+
+
+@lowers_custom_call("compute-on-start")
+def compute_on(op: Instruction, *operands: Tree, computations: tuple[Function]) -> Tree:
+    """A call that runs on another part of the machine."""
+    return computations[0](*operands)
 
 
 @lowers_custom_call("AllocateBuffer")
@@ -96,6 +102,8 @@ def special_function(op: Instruction, x: Value) -> Value:
 @lowers_custom_call("TopK", "mhlo.topk", "chlo.top_k")
 def top_k(op: Instruction, x: Value, *, computations: tuple[Function, ...] = ()) -> Tree:
     """XLA's compiler attaches the comparator that it replaced, which is always "greater"."""
+    if (order := setting(op, "order", "TOTAL")) != "TOTAL":
+        raise ConversionError(f"its order is {order}, which does not say where NaN goes")
     if not isinstance(k := result_shape(op).dims[-1], int):
         k = setting(op, "k")
     return sort.topk(op, x, k=k, largest=bool(setting(op, "largest", True)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -41,6 +42,7 @@ one_to_one(
         "maximum": maximum,
         "minimum": minimum,
         "clamp": lambda low, x, high: minimum(maximum(x, low), high),
+        "fma": g.Fma,
         "negate": g.Neg,
         "abs": lambda x: x if dtypes.is_unsigned(x.dtype) else g.Abs(x),
         "floor": g.Floor,
@@ -49,6 +51,7 @@ one_to_one(
         "sqrt": g.Sqrt,
         "rsqrt": g.Rsqrt,
         "exponential": g.Exp,
+        "exp2": lambda x: g.Pow(2, x),
         "exponential-minus-one": g.Expm1,
         "log": g.Log,
         "log-plus-one": g.Log1p,
@@ -159,6 +162,18 @@ def sign(op: Instruction, x: Value) -> Value:
 def round_away_from_zero(op: Instruction, x: Value) -> Value:
     even = g.Round(x)
     return g.Where(g.Equal(g.Abs(x - even), 0.5), x + g.Sign(x) * 0.5, even)
+
+
+@lowers_elementwise("log2")
+def log2(op: Instruction, x: Value) -> Value:
+    if dtypes.is_complex(x.dtype):
+        log = g.Log(x)
+        return g.Complex(g.Real(log) / math.log(2), g.Imag(log) / math.log(2))
+    # The nearest power of two is taken out first, so that its own logarithm is a whole number.
+    wide = _at_least_f32(x)
+    most = -np.finfo(wide.dtype).minexp
+    whole = g.clamp(g.Round(g.Log(wide) / math.log(2)), -most, most)
+    return g.cast(whole + g.Log(wide / g.Pow(2, whole)) / math.log(2), x.dtype)
 
 
 @lowers_elementwise("cbrt")

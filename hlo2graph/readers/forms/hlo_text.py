@@ -6,10 +6,10 @@ import re
 from collections.abc import Iterator
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Module
+from hlo2graph.hlo import Module, opcodes
 from hlo2graph.readers.forms import proto
 from hlo2graph.readers.forms.proto.module import ELIDED_TARGET
-from hlo2graph.xla import child, hlo
+from hlo2graph.xla import child, hlo, versions
 
 _COMMENT = r"//.*|/\*(?s:.*?)(?:\*/|\Z)"
 _OPAQUE = rf'"(?:[^"\\]++|\\.)*+"?|{_COMMENT}'  # strings and comments
@@ -18,7 +18,8 @@ _IN_CONSTANT = re.compile(rf"{_OPAQUE}|[()]|\.\.\.")
 _ELEMENT = re.compile(rf"{_OPAQUE}|(?<![\w.-])(?P<tuple>[\w.-]++)(?P<path>(?:#\d+)+)")
 _ORDER = re.compile(rf"{_OPAQUE}|,\s*order=(?P<order>TOTAL|PARTIAL)\b")
 _COMPLAINT = re.compile(r"was parsing (\d+):(\d+): error: (.*)")
-_NEWER = "if XLA wrote this text itself, export a binary HloModuleProto, which any version can read"
+_UNKNOWN = re.compile(r'Unknown (opcode): ([\w-]+)|unexpected (attribute) "([\w-]+)"')
+_AS_PROTO = "export a binary HloModuleProto, which any version can read"
 
 
 def read(text: str, *, whole: bool = True) -> Module:
@@ -100,15 +101,20 @@ def _spell_out_elements(text: str) -> Iterator[tuple[int, str]]:
 
 def _syntax_error(message: str, lines: list[tuple[int, str]]) -> ConversionError:
     match = _COMPLAINT.search(message)
+    newer = f"if XLA wrote this text itself, {versions.upgrade()}, or {_AS_PROTO}"
     if match is None:
-        return ConversionError(f"the HLO text is malformed: {_short(message)}", fix=_NEWER)
+        return ConversionError(f"the HLO text is malformed: {_short(message)}", fix=newer)
     number, line = lines[min(max(int(match[1]), 1), len(lines)) - 1]
+    if unknown := _UNKNOWN.search(message):
+        kind, name = filter(None, unknown.groups())
+        if name in opcodes.OPCODES or name == "is_stable":  # so it is no slip of the pen
+            return versions.newer_file(f"line {number} has the {kind} {name}", _AS_PROTO)
     column = int(match[2])
     start = max(0, column - 60)
     return ConversionError(
         f"syntax error in the HLO text at line {number}, column {column}: {_short(match[3])}\n"
         f"  near  {_short(line[start : start + 120])}",
-        fix=f"correct that line; {_NEWER}",
+        fix=f"correct that line; {newer}",
     )
 
 

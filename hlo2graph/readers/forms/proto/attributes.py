@@ -76,6 +76,8 @@ def read_attributes(
         attributes |= _present(proto, "sparsity_config", "block_scaling_config")
         if proto.conv_kind > 1:  # a gradient, where the operands have other roles
             attributes["conv_kind"] = enum_name(proto, "conv_kind")
+    if opcode == "topk" and proto.comparison_order not in ("", "TOTAL"):
+        attributes["comparison_order"] = proto.comparison_order
     if proto.has_dynamic_root:
         attributes["has_dynamic_root"] = True
     if unknown := _unknown(proto):

@@ -23,6 +23,7 @@ _HINTS = {
     "algorithm",
     "channel_handle",
     "indices_are_sorted",
+    "is_stable",  # we always keep equal elements in order
     "precision_config",
     "result_accuracy",
     "result_layout",

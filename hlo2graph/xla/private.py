@@ -1,0 +1,131 @@
+"""Every call into a part of jax or jaxlib that is not public, and that a release may change.
+
+Each imports what it needs when it is called, so that one missing name stops only what depends on
+it. They can abort, so they run in the child process.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ParamSpec, TypeVar
+
+import numpy as np
+
+from hlo2graph.errors import ConversionError
+from hlo2graph.xla import versions
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+
+
+def _private(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """Name the cause if what the function calls is gone, or takes other arguments."""
+
+    @functools.wraps(function)
+    def guarded(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        try:
+            return function(*args, **kwargs)
+        except (ImportError, AttributeError, TypeError) as error:
+            raise ConversionError(
+                f"{versions.installed()} lacks or has changed a private call that hlo2graph needs"
+                f" for {function.__name__}: {error!s:.300}",
+                fix="upgrade hlo2graph, or install a JAX that this version was tested with: "
+                f'pip install "jax=={versions.NEWEST_TESTED}.*"',
+            ) from None
+
+    return guarded
+
+
+@_private
+def parse_hlo(text: str) -> bytes:
+    """HLO text as a serialized HloModuleProto."""
+    from jaxlib import _hlo
+
+    return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+
+
+@_private
+def hlo_to_stablehlo(proto: bytes) -> bytes:
+    from jaxlib import _jax
+
+    return _jax.mlir.hlo_to_stablehlo(proto)
+
+
+@_private
+def refine_shapes(module: bytes) -> bytes:
+    """The module with every shape static, which those of its arguments already are."""
+    from jaxlib import _jax
+
+    return _jax.mlir.refine_polymorphic_shapes(module, enable_shardy=True)
+
+
+@_private
+def serialize_portable(module: Any) -> bytes:
+    """A portable artifact that the StableHLO of twelve weeks ago still reads."""
+    from jaxlib import _jax
+    from jaxlib.mlir._mlir_libs import _stablehlo
+
+    age = _stablehlo.StablehloCompatibilityRequirement.WEEK_12
+    version = _stablehlo.get_version_from_compatibility_requirement(age)
+    return _jax.mlir.serialize_portable_artifact(module, version, True)
+
+
+@_private
+def stablehlo_version() -> str:
+    from jaxlib.mlir._mlir_libs import _stablehlo
+
+    return _stablehlo.get_current_version()
+
+
+@_private
+def register_dialects(context: Any) -> None:
+    """Make XLA's dialects, and StableHLO's passes, known to an MLIR context."""
+    from jaxlib.mlir import ir
+    from jaxlib.mlir._mlir_libs import _chlo, _jax_mlir_ext, _mlirHlo, _sdy, _stablehlo
+
+    _once(_stablehlo.register_stablehlo_passes)
+    registry = ir.DialectRegistry()
+    _jax_mlir_ext.register_dialects(registry)
+    context.append_dialect_registry(registry)
+    for dialect in (_stablehlo, _chlo, _sdy):
+        dialect.register_dialect(context)
+    _mlirHlo.register_mhlo_dialect(context)
+
+
+@functools.cache
+def _once(function: Callable[[], object]) -> None:
+    function()
+
+
+@functools.cache
+@_private
+def cpu_client() -> Any:
+    import jax
+    import jax._src.lax.linalg  # registers the LAPACK calls
+    from jax._src.lib import lapack
+
+    lapack._lapack.initialize()
+    return jax.devices("cpu")[0].client
+
+
+@_private
+def compile_program(
+    module: bytes, flags: Mapping[str, object], replicas: int = 1, partitions: int = 1
+) -> Any:
+    """An executable for the first `replicas * partitions` CPU devices."""
+    from jaxlib import _jax, xla_client
+
+    options = _jax.CompileOptions()
+    options.env_option_overrides = list(flags.items())
+    if (count := replicas * partitions) > 1:
+        options.num_replicas, options.num_partitions = replicas, partitions
+        places = np.arange(count).reshape(replicas, partitions)
+        options.device_assignment = xla_client.DeviceAssignment.create(places)
+    return cpu_client().compile_and_load(module, cpu_client().devices()[:count], options)
+
+
+@_private
+def execute(executable: Any, arguments: Sequence[Any]) -> list[list[Any]]:
+    """For each result, its array on each device."""
+    return executable.execute_sharded(arguments).disassemble_into_single_device_arrays()
