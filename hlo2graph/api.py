@@ -35,6 +35,7 @@ def convert(
     optimize: bool = True,
     channels_first: bool = False,
     embed: bool = False,
+    layers: bool = False,
     verify: bool = False,
 ) -> Any:
     """Convert an XLA program, and write it at `output` or, with no output, return it.
@@ -53,6 +54,7 @@ def convert(
         optimize: False gives the literal graph.
         channels_first: Make NHWC image inputs and outputs NCHW.
         embed: For "saved-model": keep the program whole, in one XlaCallModule.
+        layers: For "torch": write a tree of modules, with `nn.Linear` and the like.
         verify: Compare the result with XLA on seeded inputs, and refuse it if they differ.
 
     Returns:

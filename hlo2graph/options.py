@@ -47,6 +47,12 @@ class Options:
         "with --to saved-model: keep the program whole, in one XlaCallModule",
         "TensorFlow and TFLite",
     )
+    layers: bool = _option(
+        False,
+        "with --to torch: write a tree of modules, with nn.Linear and the like, and one class for "
+        "each repeated block",
+        "PyTorch",
+    )
 
     def __post_init__(self) -> None:
         if self.opset is not None and (type(self.opset) is not int or self.opset not in OPSETS):

@@ -66,7 +66,7 @@ def export(
         return Result(backend.write(module, output), inputs, outputs)
     with within_limits(), _reporting_faults():
         graph, target = build(module, to, options, pass_count)
-        graph = replace(target.legal(graph), notes=module.notes)
+        graph = replace(target.legal(graph), notes=module.notes, state_dict=module.state_dict)
         inputs = [(x.name, x.type_name) for x in graph.inputs]
         outputs = [(n, y.type_name) for n, y in zip(graph.output_names, graph.outputs, strict=True)]
         return Result(target.write(graph, output), inputs, outputs, target.details)

@@ -97,8 +97,9 @@ _ALL = [
         "torch",
         "torch.running.load",
         ("torch", "Module"),
-        contents=("model.py", "weights.safetensors", "__pycache__/*.pyc"),
+        contents=("model.py", "weights.safetensors", "constants.safetensors", "__pycache__/*.pyc"),
         mark=b"converted from XLA by hlo2graph",
+        options=["layers"],
         extra="torch",
     ),
 ]

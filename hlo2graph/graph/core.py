@@ -146,6 +146,7 @@ class Graph:
     output_names: tuple[str, ...] = ()  # of the model's graph only
     name: str = ""
     notes: dict[str, str] = field(default_factory=dict)  # metadata, on the graph that is written
+    state_dict: dict[str, np.ndarray] | None = None  # the module's, on that graph too
 
     def walk(self) -> Iterator[Node]:
         """Every node, those of inner graphs too."""

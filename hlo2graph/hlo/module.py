@@ -130,6 +130,8 @@ class Module:
     # The arguments of a snapshot, or the examples that were traced, by leaf. Some may be absent.
     recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)
     notes: dict[str, str] = field(default_factory=dict)  # for the converted model's metadata
+    # Only of a model from PyTorch: its `state_dict` as far as it is known, unused entries too.
+    state_dict: dict[str, np.ndarray] | None = None
 
     def to_networkx(self) -> networkx.MultiDiGraph:
         """A node for each instruction of each computation, and an edge for each use of a value.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import tokenize
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,7 +71,18 @@ def _bind(module: Module, meta: dict[str, Any], folder: Path) -> Module:
     names = names if len(names) == len(module.outputs) else []
     module = containers.with_signature(module, inputs + unsaved, weights, names)
     containers.make_constant(module, constants)
-    return module
+    used = dict(entry for leaf, entry in weights.items() if leaf not in constants)
+    return replace(module, state_dict=_unused(folder, used) | used)
+
+
+def _unused(folder: Path, used: Container[str]) -> dict[str, np.ndarray]:
+    """The rest of the model's `state_dict`. The program needs none of it, so none is an error."""
+    found = {}
+    for name in sorted(path.name for path in (folder / "data").glob("*")):
+        if name not in used:
+            with contextlib.suppress(ConversionError):
+                found[name] = _array(containers.member(folder, "data", name))
+    return found
 
 
 def _shape(signature: dict[str, Any]) -> Shape:

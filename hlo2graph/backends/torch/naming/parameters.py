@@ -16,7 +16,10 @@ from hlo2graph.hlo import Instruction, dtypes
 _PATH = re.compile(r"""[\w-]+([./][\w-]+|\['[\w./-]+'\]|\[\d+\])*(:0)?""")
 _LONGEST_CHAIN = 6  # of views
 _REACH = 40  # instructions
-_STATISTIC = re.compile("(running|moving)_(mean|var)|batch_stats")
+# By these names the frameworks and the common models call what they hold and do not train.
+_UNTRAINED = re.compile(
+    "(running|moving)_(mean|var)|batch_stats|inv_freq|(cos|sin)_cached|freqs_(cis|cos|sin)"
+)
 # The layer that an op stands for, then what each of its inputs is to that layer.
 _LAYERS = {
     "Conv": ("conv", "", "weight", "bias"),
@@ -70,6 +73,10 @@ def dotted(name: str) -> str:
     )
 
 
+def may_train(name: str) -> bool:
+    return not _UNTRAINED.search(name)
+
+
 def viewed(x: Value) -> Value:
     """What `x` is only another layout or type of."""
     for _ in range(_LONGEST_CHAIN):
@@ -82,6 +89,7 @@ def viewed(x: Value) -> Value:
 class Roles:
     def __init__(self, graph: Graph, stored: Collection[Value]) -> None:
         self._unnamed = {x for x in stored if not x.name}
+        self._has_named = any(x.name and dtypes.is_float(x.dtype) for x in stored)
         self._statistics: set[Value] = set()
         self._in_layers: set[Value] = set()
         self._paths: dict[Value, list[str]] = {}
@@ -95,14 +103,18 @@ class Roles:
                 del path[0]
 
     def name(self, x: Value) -> str:
-        path = self._paths.get(x, ["weight" if self.is_trained(x) else "constant"])
+        path = self._paths.get(x, ["weight" if self._is_like_a_weight(x) else "constant"])
         return dotted(x.name) or ".".join(path)
 
     def is_trained(self, x: Value) -> bool:
+        """Who binds weights by name has said what the weights are: the rest are tables."""
+        return self._is_like_a_weight(x) and bool(x.name or not self._has_named)
+
+    def _is_like_a_weight(self, x: Value) -> bool:
         if not dtypes.is_float(x.dtype) or x.const is None or x in self._statistics:
             return False
         if x.name:
-            return not _STATISTIC.search(x.name)
+            return may_train(x.name)
         # An additive mask holds an infinity, or a number that stands for one.
         return x in self._in_layers or (x.const.size > SMALL and float(x.const.min()) > -1e4)
 
