@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -44,6 +44,9 @@ class Builder:
     scopes: list[OpenGraph] = field(default_factory=list)
     origin: Instruction | None = None
     uses: Counter[Value] = field(default_factory=Counter)
+    # During a rewrite: the old node that is being traced again, and what each new value replaces.
+    replaying: Node | None = None
+    replaced: dict[Value, list[Value]] = field(default_factory=lambda: defaultdict(list))
 
     def recall(self, key: Any) -> Any:
         for scope in reversed(self.scopes):

@@ -79,16 +79,18 @@ class Replayer:
 
     def run(self, graph: Graph, inputs: Sequence[Value]) -> list[Value]:
         builder = current()
-        outer = builder.origin
+        outer = builder.origin, builder.replaying
         for old, new in zip(graph.inputs, inputs, strict=True):
             self.bind(old, new)
         for node in graph.nodes:
-            builder.origin = node.origin
+            builder.origin, builder.replaying = node.origin, node
             operands = tuple(map(self.lookup, node.inputs))
+            passed_on = set(operands)
             for old, new in zip(node.outputs, self._replay(node, operands), strict=True):
                 self.values[old] = new
-                builder.uses[new] += self.old_uses[old] - (new in operands)
-        builder.origin = outer
+                builder.replaced[new].append(old)
+                builder.uses[new] += self.old_uses[old] - (new in passed_on)
+        builder.origin, builder.replaying = outer
         return [self.lookup(y) for y in graph.outputs]
 
     def _replay(self, node: Node, operands: tuple[Value, ...]) -> Sequence[Value]:

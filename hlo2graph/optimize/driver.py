@@ -13,6 +13,8 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Size, Value, builder
+from hlo2graph.graph.contracts import FUSED
+from hlo2graph.graph.needs import Need, needs_in
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64
 
 _LOG = logging.getLogger("hlo2graph.optimize")
@@ -36,6 +38,8 @@ class Context:
 
     settings: Settings
     name: str
+    graph: Graph | None = None  # as the pass found it
+    needs: dict[Value, Need] | None = None  # of that graph's values, once a rule has asked
     running: list[g.Rule] = field(default_factory=list)  # the rules under way, the innermost last
     made_reads: Counter[Value] = field(default_factory=Counter)  # by the nodes that rules made
     levels: dict[Node, int] = field(default_factory=dict)  # how many graphs enclose each node
@@ -64,7 +68,7 @@ class Pass:
     def __call__(self, graph: Graph, settings: Settings | None = None) -> Graph:
         if self.needs and not any(node.op in self.needs for node in graph.walk()):
             return graph
-        token = _CONTEXT.set(Context(settings or Settings(), self.name))
+        token = _CONTEXT.set(Context(settings or Settings(), self.name, graph))
         try:
             return self.run(graph)
         finally:
@@ -168,9 +172,28 @@ def may_round(x: Value) -> bool:
 
 
 def may_fuse(x: Value, op: str = "") -> bool:
-    """Whether `x` may come from a kernel that treats NaN and the infinities in its own way."""
+    """Whether `x` may come from a kernel that treats NaN and the infinities in its own way.
+
+    With `op`, the target must have that kernel, and the consumers must tolerate its contract.
+    """
     settings = context().settings
-    return may_round(x) and not settings.strict and (not op or settings.has(op))
+    if not may_round(x) or settings.strict:
+        return False
+    return not op or (settings.has(op) and tolerates(x, FUSED.get(op, Need.NONE)))
+
+
+def tolerates(x: Value, flaws: Need) -> bool:
+    """Whether nothing that depends on `x` has one of these needs. Ask once a pattern has matched.
+
+    A value that is not yet in the graph counts as the result of the node that is being rewritten.
+    """
+    state, tracing = context(), builder.current()
+    if not flaws or state.graph is None or tracing.replaying is None:
+        return not flaws
+    if state.needs is None:
+        state.needs = needs_in(state.graph, Need.ALL if state.settings.strict else Need.NONE)
+    olds = tracing.replaced.get(x) or tracing.replaying.outputs
+    return not any(flaws & state.needs.get(old, Need.ALL) for old in olds)
 
 
 def named_after(layer: Value) -> None:

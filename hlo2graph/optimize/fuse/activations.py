@@ -8,8 +8,9 @@ from collections.abc import Callable
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value
+from hlo2graph.graph.needs import Need
 from hlo2graph.hlo import dtypes
-from hlo2graph.optimize.driver import Rules, is_private, may_round
+from hlo2graph.optimize.driver import Rules, is_private, may_round, tolerates
 from hlo2graph.optimize.matching import (
     either,
     is_close,
@@ -90,7 +91,7 @@ def sigmoid_by_tanh(node: Node) -> Value | None:
     if may_round(y) and (found := _line(View.of(y), "Tanh", 1)) and is_close(found[0], 0.5, y):
         for factor, x in multiples(found[1]):
             if is_close(factor, 0.5, y) and is_enclosed(node, x):
-                return g.Sigmoid(x.value())
+                return g.Sigmoid(x.value()) if tolerates(y, Need.TAILS) else None
     return None
 
 
@@ -104,7 +105,9 @@ def gated(node: Node) -> Value | None:
             for scaled, rest in others.each():
                 for factor, x in multiples(scaled):
                     leaves = (x, scaled, *rest.views)
-                    if is_polynomial(found[1], x, *inside) and is_enclosed(node, *leaves):
+                    if not (is_polynomial(found[1], x, *inside) and is_enclosed(node, *leaves)):
+                        continue
+                    if curve == "Sigmoid" or tolerates(gate.source, Need.TAILS):
                         return rest.times(activation(x.value()), factor * found[0] * height)
     return None
 

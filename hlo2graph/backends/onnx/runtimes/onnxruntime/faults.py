@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import computed_in, data_type, table
 from hlo2graph.backends.onnx.runtimes import Runtime
-from hlo2graph.backends.onnx.runtimes.onnxruntime import small_values
+from hlo2graph.backends.onnx.runtimes.onnxruntime import contracts
 from hlo2graph.graph import Node, Value
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
@@ -58,5 +58,5 @@ RUNTIME = Runtime(
     name="onnxruntime",
     lacks=[_LACKS],
     special=[_special],
-    guards=[small_values.keep_small_values],
+    guards=[contracts.keep],
 )
