@@ -21,6 +21,7 @@ from hlo2graph.hlo import (
     leaves,
     opcodes,
 )
+from hlo2graph.lowering import callbacks
 from hlo2graph.lowering.obstacle import Obstacle, UnsupportedError
 from hlo2graph.lowering.ops import bounded
 from hlo2graph.lowering.registry import (
@@ -60,6 +61,7 @@ def inline(module: Module, *inputs: Value) -> list[Value]:
     results = flatten(lowerer.lower(module.entry, arguments))
     if lowerer.obstacles:
         raise UnsupportedError(list(lowerer.obstacles.values()))
+    callbacks.warn(module, lowerer.needed_callbacks)
     return [results[output.leaf] for output in module.outputs]
 
 
@@ -86,6 +88,8 @@ class _Lowerer:
         self.refused: set[Instruction] = set()
         self.live = functools.cache(self._live)
         self.acts = functools.cache(self._acts)
+        self.calls_back = functools.cache(self._calls_back)
+        self.needed_callbacks: set[Instruction] = set()
 
     def lower(
         self, computation: Computation, arguments: Sequence[Tree], on_arrays: bool = False
@@ -95,6 +99,9 @@ class _Lowerer:
         values = dict(zip(computation.parameters, arguments, strict=True))
         for op in self.live(computation):
             builder.origin = op
+            if _is_idle(op):
+                values[op] = unflatten(op.shape, iter(()))
+                continue
             operands = [values[operand] for operand in op.operands]
             try:
                 values[op] = self._apply(op, operands, on_arrays)
@@ -110,17 +117,27 @@ class _Lowerer:
         live = {computation.root}
         for op in reversed(computation.instructions):
             if op in live or self._has_effect(op):
-                live.update(op.operands)
+                live.update(() if _is_idle(op) else op.operands)
                 live.add(op)
         return [op for op in computation.instructions if op in live and op.opcode != "parameter"]
 
     def _has_effect(self, op: Instruction) -> bool:
         if op.opcode in _EFFECTS or op.attributes.get("has_side_effect"):
-            return True
+            return not callbacks.is_callback(op)
         return any(map(self.acts, op.called))
 
     def _acts(self, computation: Computation) -> bool:
         return any(map(self._has_effect, computation.instructions))
+
+    def _calls_back(self, computation: Computation) -> bool:
+        found = False
+        for op in self.live(computation):
+            if callbacks.is_callback(op) and not _is_idle(op):
+                self.needed_callbacks.add(op)
+                found = True
+            inner = list(map(self.calls_back, op.called))
+            found |= all(inner) if op.opcode == "conditional" else any(inner)
+        return found
 
     def _apply(self, op: Instruction, operands: list[Tree], on_arrays: bool) -> Tree:
         if on_arrays and op.opcode in KEEP_A_SCALAR:
@@ -141,7 +158,8 @@ class _Lowerer:
 
     def _callable(self, attribute: Any, on_arrays: bool) -> Any:
         if isinstance(attribute, Computation):
-            return Function(attribute, functools.partial(self.lower, on_arrays=on_arrays))
+            lower = functools.partial(self.lower, on_arrays=on_arrays)
+            return Function(attribute, lower, self.calls_back(attribute))
         if isinstance(attribute, tuple) and attribute and isinstance(attribute[0], Computation):
             return tuple(self._callable(computation, on_arrays) for computation in attribute)
         return attribute
@@ -178,6 +196,12 @@ class _Lowerer:
             for x in leaves(op.shape)
         )
         return unflatten(op.shape, stand_ins)
+
+
+def _is_idle(op: Instruction) -> bool:
+    """It gives only tokens, and reads no operand. So a callback's token does not keep it alive."""
+    takes_part = op.opcode == "get-tuple-element" or callbacks.is_callback(op)
+    return takes_part and not any(True for _ in leaves(op.shape))
 
 
 _NO_OPCODE = (

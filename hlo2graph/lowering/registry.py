@@ -30,6 +30,7 @@ class Function:
 
     computation: Computation
     lower: Callable[..., Any]
+    calls_back: bool = False  # whenever it runs, it needs the result of a Python callback
 
     def __call__(self, *arguments: Tree) -> Any:
         return self.lower(self.computation, arguments)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Elided, Instruction, Module, dtypes, leaves
+from hlo2graph.hlo import Elided, Instruction, Module, callbacks, dtypes, leaves
 from hlo2graph.parity import arrays
 from hlo2graph.xla import child, execute
 
@@ -22,6 +22,10 @@ class CannotJudge(ConversionError):
 
     def __init__(self, reason: str, fix: str | None = None) -> None:
         super().__init__(reason, fix or "compare with results from the program's own framework")
+
+
+class Trapped(CannotJudge):
+    """On these inputs, the program reaches a callback, so that it has no results."""
 
 
 class Oracle:
@@ -109,6 +113,11 @@ def _judging() -> Iterator[None]:
         yield
     except (ConversionError, RuntimeError, ValueError, TypeError, MemoryError) as error:
         words = error.reason if isinstance(error, ConversionError) else str(error)
+        if callbacks.REACHED in words:
+            raise Trapped(
+                f"the program has no results on these inputs: {callbacks.REACHED}",
+                fix="give inputs that the program accepts, with --inputs",
+            ) from error
         words = re.split(r"see current operation|Traceback", words)[0]
         raise CannotJudge(
             f"XLA cannot judge this program: {' '.join(words.split())[:600]}"

@@ -12,7 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
-from hlo2graph.xla import mlir_parser, private, unoptimize
+from hlo2graph.xla import callbacks, mlir_parser, private, unoptimize
 
 
 def may_be_size(argument: Any) -> bool:
@@ -29,6 +29,7 @@ def build(
     with mlir_parser.context(), ir.Location.unknown():
         module = ir.Module.parse(code)
         unoptimize.undo(module)
+        callbacks.disarm(module)
         main = make_main(module, entry)
         unbounded = any(_is_unbounded(type_) for type_ in main.type.inputs)
         flatten_arguments(main, arguments, inline_sizes)

@@ -82,6 +82,7 @@ _SAMPLES = {
     "Where": lambda x: g.Where(x > 0, x, 2),
     "Clip": lambda x: g.Clip(x, -0.5, 1),
     "Fma": lambda x: g.Fma(x, weight(8), g.Sin(x)),
+    "Trap": lambda x: g.Trap(start(x) < 0),
     "IsNaN": lambda x: g.IsNaN(g.Sqrt(x)),
     "Cast": whole,
     "BitCast": lambda x: g.BitCast(x, dtype=S32),

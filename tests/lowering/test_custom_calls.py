@@ -84,16 +84,6 @@ def test_a_shape_assertion_that_must_fail_is_refused_with_its_message():
         hlo2graph.convert(exported, dims={"b": 2})
 
 
-@pytest.mark.parametrize(
-    "function",
-    [lambda x: jax.pure_callback(np.sin, X, x), lambda x: jax.debug.print("{}", x) or x],
-    ids=["pure_callback", "print"],
-)
-def test_host_callbacks_are_refused_by_name(function):
-    with pytest.raises(hlo2graph.ConversionError, match=r"python_cpu_callback.*host callback"):
-        run(function, X)
-
-
 @pytest.mark.parametrize("flags", ["00", "10", "01"])
 @pytest.mark.parametrize("kind", ["Nearest", "Bilinear"])
 def test_resize_and_its_gradient_match_tensorflow(kind, flags):

@@ -91,3 +91,11 @@ def _first_at(extreme: Callable[..., Value]) -> Callable[..., Value]:
 
 
 EXPANSIONS.update(ArgMax=_first_at(g.ReduceMax), ArgMin=_first_at(g.ReduceMin))
+
+
+@expands("Trap")
+def trap(taken: Value) -> Value:
+    """No runtime makes a scalar of an empty array, whereas some accept an index out of range."""
+    (start,) = g.to_sizes(g.cast(taken, dtypes.S64))
+    flags = g.Reshape(g.cast(taken, dtypes.S32), shape=(1,))
+    return g.Reshape(g.narrow(flags, 0, start, 1), shape=()) > 0

@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
+from hlo2graph.errors import ConversionError
 from hlo2graph.graph import sizes
-from hlo2graph.graph.builder import emit_many, trace
+from hlo2graph.graph.builder import emit, emit_many, trace
 from hlo2graph.graph.core import Graph, Value
 from hlo2graph.graph.ops.elementwise import Complex, Imag, Real
 from hlo2graph.graph.ops.shapes import Expand, Reshape
@@ -52,6 +53,22 @@ def If(
     """`graphs` are the branches for true and for false. They have no inputs."""
     types = [(y.dtype, shape) for y, shape in zip(graphs[0].outputs, shapes, strict=True)]
     return emit_many("If", [condition], types, graphs=graphs, shapes=shapes, defines=defines)
+
+
+@op(pure=False)
+def Trap(taken: Value) -> Value:
+    """Fail if the scalar pred holds, and else give it back. It stands for a branch with a callback.
+
+    It must run only where the program has it, so nothing may compute it ahead of a condition.
+    """
+    if taken.const is None:
+        return emit("Trap", [taken], taken.dtype, ())
+    if taken.const:
+        raise ConversionError(
+            "a branch that needs a Python callback is always taken",
+            fix="run the program in JAX, where that is most likely an error check that fails",
+        )
+    return taken
 
 
 def while_loop(

@@ -18,28 +18,12 @@ from hlo2graph.lowering.registry import (
     Tree,
     flatten,
     lowers_custom_call,
-    refuses,
     result_shape,
     result_sizes,
     unflatten,
 )
 
 _FUNCTIONS = ("erf", "erfc", "tan", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh")
-
-refuses(
-    *(
-        f"xla_{kind}python_{platform}_callback"
-        for kind in ("", "ffi_", "ffi_partitioned_", "buffer_")
-        for platform in ("cpu", "gpu")
-    ),
-    reason="it is a host callback: it runs Python code, which a graph cannot hold",
-    fix="write this step with jax.numpy, or take it out of the exported function (debug.print too)",
-)
-refuses(
-    "tf.call_tf_function",
-    reason="it is a host callback: it runs a TensorFlow function that is not in the program",
-    fix="export it again without call_tf_graph=True",
-)
 
 
 @lowers_custom_call(

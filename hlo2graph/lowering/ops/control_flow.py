@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Value
 from hlo2graph.hlo import Instruction, dtypes, leaves
+from hlo2graph.lowering import callbacks
 from hlo2graph.lowering.registry import Function, Tree, flatten, lowers, unflatten
 from hlo2graph.lowering.vectorize import each
 
@@ -88,9 +90,15 @@ def while_(op: Instruction, *initial: Tree, condition: Function, body: Function)
 def conditional(
     op: Instruction, index: Value, *arguments: Tree, branches: tuple[Function, ...]
 ) -> Tree:
-    def choose(first: int, last: int) -> list[Value]:
+    types = tuple(operand.shape for operand in op.operands[1:])
+
+    def is_trap(first: int, last: int) -> bool:
+        return all(branch.calls_back for branch in branches[first : last + 1])
+
+    def choose(first: int, last: int, *xs: Value) -> list[Value]:
         if first == last:
-            return flatten(branches[first](arguments[first]))
+            given: Any = unflatten(types, iter(xs))
+            return flatten(branches[first](given[first]))
         middle = (first + last) // 2
         if index.dtype == dtypes.PRED:
             early = index
@@ -98,9 +106,14 @@ def conditional(
             early = (
                 g.Equal(index, first) if first == middle else (index >= first) & (index <= middle)
             )
-        return g.branch(early, lambda: choose(first, middle), lambda: choose(middle + 1, last))
+        lower, upper = partial(choose, first, middle), partial(choose, middle + 1, last)
+        if is_trap(first, middle) and not is_trap(middle + 1, last):
+            return callbacks.unless(early, upper, xs)
+        if is_trap(middle + 1, last) and not is_trap(first, middle):
+            return callbacks.unless(~early, lower, xs)
+        return g.branch(early, partial(lower, *xs), partial(upper, *xs))
 
-    return unflatten(op.shape, iter(choose(0, len(branches) - 1)))
+    return unflatten(op.shape, iter(choose(0, len(branches) - 1, *flatten(arguments))))
 
 
 @lowers("scan")

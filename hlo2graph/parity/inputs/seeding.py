@@ -17,7 +17,7 @@ from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.inputs import sizes
 from hlo2graph.parity.judge import Judge, Trial
-from hlo2graph.parity.oracle import CannotJudge, Oracle
+from hlo2graph.parity.oracle import CannotJudge, Oracle, Trapped
 
 _MOST_BYTES = 1 << 35
 _HASTE = 10.0  # seconds
@@ -105,12 +105,15 @@ def _best_trial(
 
     # A loop may spin on one range and end at once on the next, so the first wait is short.
     hasty = xla.timeout is not None and xla.timeout > _HASTE and uses.inputs_end_loops(judge.flow)
+    trapped = None
     for limit in [_HASTE, xla.timeout] if hasty else [xla.timeout]:
         tried: list[tuple[tuple[float, bool, bool], Trial]] = []
         for span in RANGES if xla.module.inputs else RANGES[:1]:
             try:
                 with xla.waiting(limit):
                     tried = [max([*tried, attempt(span)], key=lambda each: each[0])]
+            except Trapped as error:
+                trapped = error
             except TimeoutError:
                 if limit and limit > _HASTE:
                     break
@@ -118,7 +121,7 @@ def _best_trial(
                 break
         if tried:
             return tried[0][1]
-    raise _endless(xla, "any seeded inputs")
+    raise trapped or _endless(xla, "any seeded inputs")
 
 
 def _endless(xla: Oracle, origin: str) -> ConversionError:

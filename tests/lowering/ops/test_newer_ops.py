@@ -90,7 +90,7 @@ def test_they_match_xla(dtype):
             return jax.lax.exp2(x * 1j), jax.lax.log2(x + 1j)
         unary = [jax.lax.exp2, jax.lax.log2, jax.lax.lgamma, jax.lax.digamma]
         unstable = jax.lax.top_k(x[:20], 3, is_stable=False)
-        return *(f(x) for f in unary), jax.lax.fma(x, x, -x), unstable
+        return *(f(x) for f in unary), jax.lax.fmuladd(x, x, -x), unstable
 
     edges = [] if dtype == np.complex64 else [0, -0.0, 1, -1, np.inf, -np.inf, np.nan]
     assert_matches_xla(function, np.r_[normal(20) * 3, edges].astype(dtype))
