@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,7 +23,8 @@ def _check(output: Path, place: Path, to: Format, sources: Iterable[object]) -> 
         raise ConversionError(f"the folder {output.parent} does not exist", fix="create it first")
     if not place.exists():
         return
-    for source in sources:
+    groups = (each if isinstance(each, list | tuple) else [each] for each in sources)
+    for source in itertools.chain.from_iterable(groups):  # the weights may be several files
         is_path = isinstance(source, str | os.PathLike) and os.path.exists(source)  # noqa: PTH110
         if is_path and _overlaps(place, Path(source).resolve()):  # type: ignore[arg-type]
             raise ConversionError(

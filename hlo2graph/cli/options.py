@@ -29,8 +29,10 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--weights",
         type=Path,
-        metavar="FILE",
-        help="bind parameters to the arrays of a .safetensors or .npz file, by name or position",
+        action="append",
+        metavar="PATH",
+        help="bind parameters, by name or position, to the arrays of a checkpoint: safetensors, "
+        ".npz, Orbax, Flax, TensorFlow or PyTorch; may be repeated",
     )
     group.add_argument(
         "--dim",

@@ -81,7 +81,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _check_paths(args: argparse.Namespace) -> None:
-    read = [args.source, args.weights, args.expect, *(args.inputs or [])]
+    read = [args.source, *(args.weights or []), args.expect, *(args.inputs or [])]
     taken = [Path(os.path.realpath(path)) for path in read if path]
     for path in filter(None, (args.output, args.save_inputs)):
         with files.writing(path):

@@ -129,6 +129,7 @@ class Module:
     devices: int = 1  # replicas times partitions
     # The arguments of a snapshot, or the examples that were traced, by leaf. Some may be absent.
     recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)
+    aliases: dict[str, int] = field(default_factory=dict)  # more names that bind a leaf
     notes: dict[str, str] = field(default_factory=dict)  # for the converted model's metadata
     # Only of a model from PyTorch: its `state_dict` as far as it is known, unused entries too.
     state_dict: dict[str, np.ndarray] | None = None

@@ -16,6 +16,8 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, dtypes
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.names import listing
+from hlo2graph.readers.binding import trees
+from hlo2graph.readers.forms.live import models
 
 
 class Port(Protocol):
@@ -29,16 +31,52 @@ class Port(Protocol):
 
 
 def gather(names: Sequence[str], given: Any) -> list[Any]:
-    """The user's inputs in order: from files, one array, a sequence, or a mapping by name."""
+    """The user's inputs in order: from files, one array, a mapping by name, or a call's arguments.
+
+    An argument may be a pytree or a model, as for `from_jax`.
+    """
     if isinstance(given, list | tuple) and len(given) == 1 and _is_path(given[0]):
         given = given[0]
     if _is_path(given):
         given = read(Path(given))
     if isinstance(given, Mapping):
-        return _in_order(names, given)
-    if not isinstance(given, list | tuple):
-        return [given]
-    return [_only_array(Path(x)) if _is_path(x) else x for x in given]
+        is_exact = all(name in given for name in names) or any(type(key) is int for key in given)
+        return (None if is_exact else _by_paths(names, [given])) or _in_order(names, given)
+    is_call = isinstance(given, list | tuple) and not hasattr(given, "_fields")
+    arguments = [_only_array(Path(x)) if _is_file(x) else x for x in given] if is_call else [given]
+    found = _by_paths(names, arguments)
+    if found is None and len(arguments) != len(names):  # the inputs may have been renamed
+        found = [x for argument in arguments for _, x in sorted(trees.leaves(argument), key=_steps)]
+    return arguments if found is None else found
+
+
+def _by_paths(names: Sequence[str], arguments: Sequence[Any]) -> list[Any] | None:
+    """The leaves whose paths end the inputs' names. The others are static, or bound as weights."""
+    paths = [trees.parts(name) for name in names]
+    for lists, numbers in ((True, True), (False, True), (False, False)):
+        values: list[Any] = []
+        for argument in arguments:
+            left = {
+                trees.parts(path[1:]): x
+                for path, x in trees.leaves(argument, (0,), lists=lists)
+                if models.is_array(x) or (numbers and trees.is_numbers(x))
+            }
+            while len(values) < len(names):
+                path = paths[len(values)]
+                endings = (path[start:] for start in range(len(path) + 1))
+                if (ending := next((x for x in endings if x in left), None)) is None:
+                    break
+                values.append(left.pop(ending))
+            if () in left:  # an array for which there is no input
+                break
+        else:
+            if len(values) == len(names):
+                return values
+    return None
+
+
+def _steps(leaf: tuple[trees.Path, Any]) -> list[str]:
+    return [str(step).zfill(20) if isinstance(step, int) else step for step in leaf[0]]
 
 
 def conform(ports: Sequence[Port], values: Sequence[Any]) -> Arrays:
@@ -105,14 +143,12 @@ def from_pairs(array: np.ndarray) -> np.ndarray:
 
 def _as_array(port: Port, value: Any) -> np.ndarray:
     try:
-        if hasattr(value, "detach"):  # a torch tensor; NumPy cannot read one of bfloat16
-            value = (value.double() if value.is_floating_point() else value).numpy(force=True)
-        array = np.asarray(value)
+        array = trees.to_numpy(value)
         array = array.astype(array.dtype.newbyteorder("=")) if not array.dtype.isnative else array
         if dtypes.is_saved_form(array.dtype, port.shape.dtype):
             return array.view(port.shape.dtype)
         dtypes.name(array.dtype)
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, RuntimeError, TypeError, ValueError):
         raise ConversionError(
             f"input {port.name!r} is not an array of numbers", fix=f"give a {port.shape} array"
         ) from None
@@ -161,6 +197,12 @@ def _letters(name: str) -> str:
 
 def _is_path(value: object) -> bool:
     return isinstance(value, str | os.PathLike)
+
+
+def _is_file(value: object) -> bool:
+    """Among a call's arguments, a plain word is a static one."""
+    is_word = isinstance(value, str) and value.isidentifier() and not Path(value).is_file()
+    return _is_path(value) and not is_word
 
 
 def _only_array(path: Path) -> np.ndarray:

@@ -25,8 +25,8 @@ def load(
     """Read an XLA program from a path, from bytes or text, or from a framework's object.
 
     Args:
-        weights: A .safetensors or .npz file, a mapping, a pytree or a list. Its arrays are bound
-            to inputs by name or by position.
+        weights: A checkpoint's path or several, a model, a mapping, a pytree or a list. Its arrays
+            are bound to inputs by name or by position.
         dims: Sizes for symbolic dimensions, such as `{"batch": 8}`.
         input_names: New names for the inputs that are left, in order, or a mapping from old to new.
         output_names: The same for the outputs.
@@ -35,14 +35,15 @@ def load(
         args: Example arguments for a `tf.function`.
     """
     from hlo2graph.readers import detect
-    from hlo2graph.readers.binding.weights import bind
+    from hlo2graph.readers.binding.weights import bind, warn_of_partial_trees
 
     program = detect.read(source, module=module, entry=entry, args=args)
     limits.check_module(program)
     if dims:
         program = fix_dims(program, dims)
     if weights is not None:
-        program = bind(program, weights)
+        unbound, program = program, bind(program, weights)
+        warn_of_partial_trees(unbound, program)
     if input_names is not None or output_names is not None:
         program = rename(program, input_names, output_names)
     return program

@@ -129,3 +129,21 @@ def compile_program(
 def execute(executable: Any, arguments: Sequence[Any]) -> list[list[Any]]:
     """For each result, its array on each device."""
     return executable.execute_sharded(arguments).disassemble_into_single_device_arrays()
+
+
+@_private
+def jax_arguments(stage: Any) -> tuple[list[Any], list[int], list[Any], dict[int, int]]:
+    """What the parameters of a `Lowered` or a `Compiled` are. This one runs in the user's process.
+
+    They are the closed-over arrays, then the arguments at the given places, then the closed-over
+    refs. The last item maps each result that is a ref's new value to its parameter.
+    """
+    if hasattr(stage, "_lowering"):
+        constants, facts = stage._lowering.const_args, stage._lowering.compile_args
+        kept, refs = facts["kept_var_idx"], facts["mut"]
+    else:
+        constants, executable = stage._params.const_args, stage._executable
+        kept, refs = executable._kept_var_idx, executable._mut
+    places = [place - len(constants) for place in sorted(kept)[len(constants) :]]
+    written = {y: x for y, x in enumerate(refs.out_mut if refs else ()) if x is not None}
+    return list(constants), places, list(refs.in_mut if refs else ()), written

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import struct
 import tokenize
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import dtypes
-from hlo2graph.readers.input import limits
-from hlo2graph.readers.input.mapped_file import read_file
 
 # The safetensors library would copy each array, and has no bf16 or f8 for NumPy.
 _SAFETENSORS_TYPES = {
@@ -29,13 +29,25 @@ _SAFETENSORS_TYPES = {
 _RESAVE = "save the weights with safetensors, or with numpy.savez(path, **{name: array})"
 
 
-def read_arrays(path: Path) -> dict[str, np.ndarray]:
-    data = read_file(path)
+def is_safetensors(data: memoryview) -> bool:
+    """It starts with the length of its header, whose upper bytes are zero, and then that JSON."""
+    return data[5:9] == b"\0\0\0{"
+
+
+def safetensors(path: Path, data: memoryview) -> dict[str, np.ndarray]:
+    with _reading(path):
+        return _safetensors(data)
+
+
+def npz(path: Path) -> dict[str, np.ndarray]:
+    with _reading(path):
+        return _npz(path)
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        if data[:2] == b"PK":
-            return _npz(path, len(data))
-        if data[8:9] == b"{":
-            return _safetensors(data)
+        yield
     except (
         AttributeError,
         EOFError,
@@ -55,8 +67,6 @@ def read_arrays(path: Path) -> dict[str, np.ndarray]:
         raise ConversionError(
             f"the weights file {str(path)!r} is truncated or corrupt: {str(error)[:200]!r}", _RESAVE
         ) from None
-    what = "a pickle, which is never loaded" if data[:1] == b"\x80" else "not .safetensors or .npz"
-    raise ConversionError(f"the weights file {str(path)!r} is {what if data else 'empty'}", _RESAVE)
 
 
 def _safetensors(data: memoryview) -> dict[str, np.ndarray]:
@@ -75,17 +85,14 @@ def _safetensors(data: memoryview) -> dict[str, np.ndarray]:
     return arrays
 
 
-def _npz(path: Path, size: int) -> dict[str, np.ndarray]:
+def _npz(path: Path) -> dict[str, np.ndarray]:
     with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
         assert archive.zip is not None
         members = archive.zip.infolist()
         if not all(member.filename.endswith(".npy") for member in members):
             raise ConversionError(
-                f"the weights file {str(path)!r} is a zip archive of more than arrays;"
-                " a PyTorch checkpoint is a pickle, which is never loaded",
-                _RESAVE,
+                f"the weights file {str(path)!r} is a zip archive of more than arrays", _RESAVE
             )
-        limits.check_unpacked(sum(member.file_size for member in members), size)
         try:
             arrays = dict(archive)
         except ValueError as error:

@@ -4,58 +4,54 @@ from __future__ import annotations
 
 import os
 import re
-import sys
 import warnings
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from hlo2graph.errors import ConversionError, ConversionWarning
-from hlo2graph.hlo import Input, Module, Shape, Weight, dtypes
+from hlo2graph.hlo import Input, Module, Weight, dtypes
 from hlo2graph.hlo.shape import agree
 from hlo2graph.names import listing
+from hlo2graph.readers.binding import checkpoints, trees
 from hlo2graph.readers.binding.dims import with_sizes
-from hlo2graph.readers.binding.tensor_files import read_arrays
+from hlo2graph.readers.binding.index import Index
+from hlo2graph.readers.binding.trees import as_array
 from hlo2graph.readers.forms import containers
-from hlo2graph.readers.input import limits
+from hlo2graph.readers.forms.live import models
 
-_PART = re.compile(r"[^\[\]'\"./]+")  # of `params['a'][0].b`, `a.0.b` or `a/0/b`
-_POSITION = re.compile(r"(?:arr_)?([0-9]{1,9})")  # numpy.savez names unnamed arrays so
+Given = list[tuple[trees.Path, Any]]
 
 
 def bind(module: Module, weights: Any) -> Module:
     """Turn inputs into weights. A weight that is bound already may be given a new value."""
-    if isinstance(weights, str | os.PathLike):
-        weights = read_arrays(Path(weights))
-    bound = [Input(w.name, Shape(w.value.dtype, w.value.shape), w.leaf) for w in module.weights]
-    index, built_in = _Index(module.inputs, bound), containers.made_constant(module)
+    index, built_in = Index(module), containers.made_constant(module)
     values: dict[Input, np.ndarray] = {}
     keys: dict[Input, str] = {}
     sizes: dict[str, int] = {}
     unused = []
-    given = list(_flatten(weights))
-    _refuse_two_readings(module.inputs, given)
-    for key, value in given:
-        if (port := index.find(key)) is None:
+    for path, value in (item for each in _sources(weights) for item in _given(each, index)):
+        key = trees.spelled(path)
+        if (port := index.find(path)) is None:
             unused.append(repr(key))
             continue
-        if port in keys:
-            raise ConversionError(
-                f"the weights {keys[port]!r} and {key!r} are both for the input {port.name}",
-                fix="leave one of them out",
-            )
         if port.leaf in built_in:
             raise ConversionError(
                 f"the weight {key!r} is for {port.name}, which is a constant of the program",
                 fix="leave it out",
             )
-        keys[port], values[port] = key, _typed(value, key, port)
-        _check_shape(values[port], key, port, sizes)
+        array = _typed(value, key, port)
+        _check_shape(array, key, port, sizes)
+        if port in keys and (key != keys[port] or array.tobytes() != values[port].tobytes()):
+            raise ConversionError(
+                f"the weights {keys[port]!r} and {key!r} are both for the input {port.name}",
+                fix="leave one of them out",
+            )
+        keys[port], values[port] = key, array
     if unused:
         problem = f"the program has no input for the weights {listing(unused)}"
         left = listing(port.name for port in module.inputs if port not in values)
@@ -63,14 +59,95 @@ def bind(module: Module, weights: Any) -> Module:
             fix = f"name each after an input, or by its position from 0; the inputs are: {left}"
             raise ConversionError(problem, fix)
         warnings.warn(f"{problem}; the inputs left are: {left}", ConversionWarning, stacklevel=2)
-    by_leaf = {weight.leaf: weight for weight in module.weights} | {
-        port.leaf: Weight(port.name, value, port.leaf)
-        for port, value in values.items()
-        if port.leaf is not None
-    }
+    return with_values(module, values)
+
+
+def with_values(module: Module, values: Mapping[Input, np.ndarray]) -> Module:
+    """The module in which these inputs, or these weights, have these values of their own types."""
+    sizes: dict[str, int] = {}
+    by_leaf = {weight.leaf: weight for weight in module.weights}
+    for port, value in values.items():
+        _check_shape(value, port.name, port, sizes)
+        if port.leaf is not None:
+            by_leaf[port.leaf] = Weight(port.name, value, port.leaf)
     inputs = [port for port in module.inputs if port not in values]
     weights = [by_leaf[leaf] for leaf in sorted(by_leaf)]
     return with_sizes(replace(module, inputs=inputs, weights=weights), sizes)
+
+
+def warn_of_partial_trees(before: Module, after: Module) -> None:
+    """Half of a model that stays among the inputs is more often a slip than a wish."""
+    left = {port.name for port in after.inputs}
+    arguments: dict[str, list[str]] = defaultdict(list)
+    for port in before.inputs:
+        if root := re.match(r"((?:kw)?args\[.*?]|[^\[./]+)[\[./]", port.name + " "):
+            arguments[root[1]].append(port.name)
+    for name, ports in arguments.items():
+        if 0 < len(unbound := [x for x in ports if x in left]) < len(ports):
+            warnings.warn(
+                f"only {len(ports) - len(unbound)} of the {len(ports)} arrays of {name} are bound;"
+                f" these are still inputs: {listing(unbound)}",
+                ConversionWarning,
+                stacklevel=2,
+            )
+
+
+def _is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def _sources(weights: Any) -> list[Any]:
+    several = isinstance(weights, list | tuple) and all(map(_is_path, weights))
+    return list(weights) if several else [weights]
+
+
+def _given(source: Any, index: Index) -> Given:
+    """The arrays of one source, under the names that suit the program best."""
+    readings = [
+        list(trees.leaves(tree))
+        for tree in (checkpoints.read(Path(source)) if _is_path(source) else [source])
+    ]
+    if any(not path for given in readings for path, _ in given):
+        raise ConversionError(
+            f"cannot take weights from a {type(readings[0][0][1]).__name__}",
+            fix="pass a file, a model, a mapping from names to arrays, or a list",
+        )
+
+    def known(given: Given) -> int:
+        return sum(index.knows(trees.parts(path)) for path, _ in given)
+
+    if not known(given := max(readings, key=known)):
+        given = next(filter(None, (_subtree(each, index) for each in readings)), given)
+    if models.is_instance(source, "equinox", "Module") and not known(given):
+        given = [((place,), x) for place, (_, x) in enumerate(given)]  # filter_jit drops the names
+    _refuse_two_readings(index.inputs, [(trees.spelled(path), x) for path, x in given])
+    return given
+
+
+def _subtree(given: Given, index: Index) -> Given:
+    """A checkpoint may hold the model under a name, such as `params`, beside other state.
+
+    An optimizer's moments repeat the model's paths, but they lie deeper.
+    """
+    paths = [trees.parts(path) for path, _ in given]
+    counts = Counter(
+        path[:depth]
+        for path in paths
+        for depth in range(1, len(path))
+        if index.knows(path[depth:], endings=False)
+    )
+    best = max(((count, -len(start)) for start, count in counts.items()), default=None)
+    starts = [start for start, count in counts.items() if (count, -len(start)) == best]
+    if len(starts) > 1:
+        raise ConversionError(
+            f"the weights hold the model more than once: under {listing(map('.'.join, starts))}",
+            fix="load them in Python, and pass the one that you mean as weights=",
+        )
+    return [
+        (path[len(start) :] if path[: len(start)] == start else path, value)
+        for start in starts
+        for path, (_, value) in zip(paths, given, strict=True)
+    ]
 
 
 def _refuse_two_readings(inputs: list[Input], given: list[tuple[str, Any]]) -> None:
@@ -92,81 +169,6 @@ def _refuse_two_readings(inputs: list[Input], given: list[tuple[str, Any]]) -> N
             )
 
 
-class _Index:
-    """Finds an input by its name, by its position, or by the end of its pytree path."""
-
-    def __init__(self, inputs: list[Input], bound: list[Input]) -> None:
-        self.inputs = inputs
-        self.by_name = {port.name: port for port in (*bound, *inputs)}
-        self.by_ending: dict[tuple[str, ...], list[tuple[int, Input]]] = defaultdict(list)
-        for port in self.by_name.values():
-            parts = tuple(_PART.findall(port.name))
-            for skipped in range(len(parts)):
-                # The whole path is best, then the path within an argument, then any ending.
-                self.by_ending[parts[skipped:]].append((min(skipped, 2), port))
-
-    def find(self, key: str) -> Input | None:
-        if key in self.by_name:
-            return self.by_name[key]
-        if position := _POSITION.fullmatch(key):
-            if int(position[1]) >= len(self.inputs):
-                raise ConversionError(
-                    f"a weight is for position {position[1]}, and the program has"
-                    f" {len(self.inputs)} inputs",
-                    fix="count positions from 0",
-                )
-            return self.inputs[int(position[1])]
-        matches = self.by_ending.get(tuple(_PART.findall(key)), [])
-        best = min((rank for rank, _ in matches), default=0)
-        found = [port for rank, port in matches if rank == best]
-        if len(found) > 1:
-            raise ConversionError(
-                f"the weight {key!r} could be for any of {listing(port.name for port in found)}",
-                fix="give it the input's whole name",
-            )
-        return found[0] if found else None
-
-
-def _flatten(tree: Any, path: tuple[str, ...] = ()) -> Iterator[tuple[str, Any]]:
-    limits.check_tuple_depth(len(path))
-    if tree is None:
-        return
-    children = _children(tree) if not path or not _is_numbers(tree) else None
-    if children is not None:
-        for key, child in children:
-            yield from _flatten(child, (*path, str(key)))
-    elif path:
-        yield ".".join(path), tree
-    else:
-        raise ConversionError(
-            f"cannot take weights from a {type(tree).__name__}",
-            fix="pass a .safetensors or .npz file, a mapping from names to arrays, or a list",
-        )
-
-
-def _children(tree: Any) -> Iterator[tuple[Any, Any]] | None:
-    if isinstance(tree, Mapping):
-        return iter(tree.items())
-    if hasattr(tree, "_asdict"):
-        return iter(tree._asdict().items())
-    if isinstance(tree, list | tuple):
-        return enumerate(tree)
-    if (jax := sys.modules.get("jax")) and not hasattr(tree, "__array__"):  # a pytree of its own
-        leaves = jax.tree_util.tree_leaves_with_path(tree)
-        if leaves and leaves[0][0]:
-            return ((jax.tree_util.keystr(path), leaf) for path, leaf in leaves)
-    return None
-
-
-def _is_numbers(value: Any) -> bool:
-    """Whether this is a Python number or nested lists of them, which have no dtype yet."""
-    for _ in range(limits.RANK):
-        if not isinstance(value, list | tuple) or not value:
-            break
-        value = value[0]
-    return isinstance(value, Number) and not isinstance(value, np.generic)
-
-
 def _typed(value: Any, key: str, port: Input) -> np.ndarray:
     wanted = port.shape.dtype
     array = as_array(value, key)
@@ -177,8 +179,9 @@ def _typed(value: Any, key: str, port: Input) -> np.ndarray:
     if dtypes.is_saved_form(array.dtype, wanted):
         return array.view(wanted)
     plain = dtypes.at_boundary(wanted)
-    untyped = _is_numbers(value) and array.dtype.kind in "biuf" + "c" * dtypes.is_complex(wanted)
-    if untyped or array.dtype == plain:
+    untyped = trees.is_numbers(value)
+    untyped &= array.dtype.kind in "biuf" + "c" * dtypes.is_complex(wanted)
+    if untyped or array.dtype == plain or _may_fit(array.dtype, wanted):
         with np.errstate(all="ignore"):
             cast = array.astype(wanted)
         may_round = untyped and (dtypes.is_float(wanted) or dtypes.is_complex(wanted))
@@ -190,17 +193,12 @@ def _typed(value: Any, key: str, port: Input) -> np.ndarray:
     )
 
 
-def as_array(value: Any, key: str) -> np.ndarray:
-    try:
-        if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
-            tensor = value.detach().cpu()
-            dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
-            if dtypes.at_boundary(dtype) == dtype:
-                return tensor.numpy(force=True)
-            return tensor.view(getattr(torch, f"int{8 * dtype.itemsize}")).numpy().view(dtype)
-        return np.asarray(value)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ConversionError(f"the weight {key!r} is not an array: {error}") from None
+def _may_fit(found: np.dtype, wanted: np.dtype) -> bool:
+    """A narrower float, or any integer for another. Integers for floats may lack their scale."""
+    if found not in dtypes.BY_NAME.values():
+        return False
+    floats = dtypes.is_float(found) and dtypes.is_float(wanted) and found.itemsize < wanted.itemsize
+    return floats or (dtypes.is_integer(found) and dtypes.is_integer(wanted))
 
 
 def _check_shape(array: np.ndarray, key: str, port: Input, sizes: dict[str, int]) -> None:

@@ -39,6 +39,10 @@ def read(obj: Any, args: Any = None) -> Module | bytes | str | None:
 
 
 def _content(obj: Any, packages: set[str]) -> Module | bytes | str | None:
+    if packages & {"equinox", "flax"}:
+        from hlo2graph.readers.forms.live import wrappers
+
+        return wrappers.read(obj)
     if not packages & {"jax", "jaxlib"}:
         return None
     if hasattr(obj, "as_serialized_hlo_module_proto"):  # an XlaComputation or an HloModule
@@ -49,15 +53,16 @@ def _content(obj: Any, packages: set[str]) -> Module | bytes | str | None:
 
 
 def from_jax(fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
-    """Trace a JAX function. Each array of its arguments is an input, named by its pytree path.
+    """Trace a JAX function, or a Flax NNX, Equinox or Keras model, whose weights are then bound.
 
-    An argument may be a `jax.ShapeDtypeStruct`, with the dimensions of
-    `jax.export.symbolic_shape` where they are to stay dynamic. Arrays that the function closes
-    over become constants.
+    Each array of the arguments is an input, named by its pytree path, and so is each Python number
+    that the function does not need in order to trace. An argument may be a `jax.ShapeDtypeStruct`,
+    with the dimensions of `jax.export.symbolic_shape` where they are to stay dynamic. Arrays that
+    the function closes over become constants.
     """
-    from hlo2graph.readers.forms.live import jax
+    from hlo2graph.readers.forms.live import jax_tracing
 
-    module = jax.trace(fn, args, kwargs)
+    module = jax_tracing.trace(fn, args, kwargs)
     limits.check_module(module)
     return module
 

@@ -1,20 +1,23 @@
-"""JAX's `Traced`, `Lowered`, `Compiled` and `Exported`, its MLIR modules, and its functions."""
+"""JAX's `Traced`, `Lowered`, `Compiled` and `Exported`, and its MLIR modules."""
 
 from __future__ import annotations
 
 import io
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
-from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Module, Shape, dtypes
-from hlo2graph.readers.forms import jax_export, proto, stablehlo
+from hlo2graph.errors import ConversionWarning
+from hlo2graph.hlo import Input, Module, Shape, Weight, dtypes
+from hlo2graph.names import Namespace
+from hlo2graph.readers.binding.trees import to_numpy
+from hlo2graph.readers.forms import containers, jax_export, proto, stablehlo
 from hlo2graph.readers.forms.jax_export import Leaf
-from hlo2graph.xla import mlir
+from hlo2graph.xla import mlir, private
 
 
 def read(obj: Any) -> Module | bytes | None:
@@ -27,31 +30,17 @@ def read(obj: Any) -> Module | bytes | None:
         return read(obj.lower())
     if isinstance(obj, jax.stages.Lowered):
         module = stablehlo.read(_bytecode(obj.compiler_ir("stablehlo")))
-        kept = obj._lowering.compile_args["kept_var_idx"]
-        return replace(_with_arguments(module, obj, kept), form="JAX Lowered")
+        return replace(_with_arguments(module, obj), form="JAX Lowered")
     if isinstance(obj, jax.stages.Compiled):
         (optimized,) = obj.runtime_executable().hlo_modules()
         module = proto.read(optimized.as_serialized_hlo_module_proto())
-        kept = obj._executable._kept_var_idx
-        return replace(_with_arguments(module, obj, kept), form="JAX Compiled")
+        return replace(_with_arguments(module, obj), form="JAX Compiled")
     return _bytecode(obj) if type(obj).__name__ == "Module" else None
 
 
-def trace(fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Module:
-    if not callable(fn):
-        raise ConversionError(
-            f"from_jax takes a function, not a {type(fn).__name__}",
-            fix="pass a Lowered, a Compiled or an Exported straight to convert or load",
-        )
-    # A function that is jitted already keeps its own static arguments.
-    jitted = fn if isinstance(fn, jax.stages.Wrapped) else jax.jit(fn, keep_unused=True)
-    sizes = [size for x in jax.tree.leaves((args, kwargs)) for size in getattr(x, "shape", ())]
-    if any(map(jax.export.is_symbolic_dim, sizes)):
-        module = read(jax.export.export(jitted, platforms=["cpu"])(*args, **kwargs))
-    else:
-        module = read(jitted.trace(*args, **kwargs).lower(lowering_platforms=("cpu",)))
-    assert isinstance(module, Module)
-    return replace(module, form="JAX function")
+def value_for(port: Input, value: Any) -> np.ndarray:
+    """The array that XLA gets for a Python number, a NumPy array, a key or a ref."""
+    return to_numpy(value).astype(port.shape.dtype, copy=False)
 
 
 def _bytecode(module: Any) -> bytes:
@@ -60,9 +49,47 @@ def _bytecode(module: Any) -> bytes:
     return stream.getvalue()
 
 
-def _with_arguments(module: Module, stage: Any, kept: Iterable[int]) -> Module:
-    inputs = _leaves(stage.in_tree, jax.tree.leaves(stage.args_info))
-    return jax_export.with_pytrees(module, inputs, sorted(kept))
+def _with_arguments(module: Module, stage: Any) -> Module:
+    """The parameters are the closed-over arrays, the arguments in use, and the closed-over refs."""
+    constants, kept, refs, written = private.jax_arguments(stage)
+    ports, end = module.inputs, len(module.inputs) - len(refs)
+    closed = zip(ports[: len(constants)] + ports[end:], [*constants, *refs], strict=True)
+    arguments = _leaves(stage.in_tree, jax.tree.leaves(stage.args_info))
+    module = replace(module, inputs=ports[len(constants) : end])
+    module = jax_export.with_pytrees(module, arguments, kept)
+    names = Namespace(reserved=(port.name for port in [*module.inputs, *module.outputs]))
+    module.weights = [
+        Weight(names.claim(f"constant_{port.leaf}"), value_for(port, value), port.leaf)
+        for port, value in closed
+        if port.leaf is not None
+    ]
+    module = _with_new_values(module, written)
+    containers.make_constant(module, [weight.leaf for weight in module.weights])
+    return module
+
+
+def _with_new_values(module: Module, written: dict[int, int]) -> Module:
+    """JAX adds a result for each ref. `written` has the parameter of each such result."""
+    entry, outputs = module.entry, []
+    results = entry.root.operands if entry.root.opcode == "tuple" else (entry.root,)
+    inputs = {port.leaf: port for port in module.inputs}
+    for port in module.outputs:
+        if (leaf := written.get(port.leaf)) is None:
+            outputs.append(port)
+            continue
+        result = results[port.leaf]
+        if (result.operands[0] if result.opcode == "copy" else result) is entry.parameters[leaf]:
+            continue
+        if leaf in inputs:
+            outputs.append(replace(port, name=f"new_{inputs[leaf].name}"))
+        else:
+            warnings.warn(
+                f"the function writes to a {port.shape} ref that it closes over, and the converted "
+                "model keeps no state: pass the ref as an argument to get its new value",
+                ConversionWarning,
+                stacklevel=2,
+            )
+    return replace(module, outputs=outputs)
 
 
 def _leaves(tree: Any, avals: Iterable[Any]) -> list[Leaf]:

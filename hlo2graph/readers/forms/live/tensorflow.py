@@ -47,7 +47,7 @@ def read(function: Any, args: Any) -> Module:
             fix="it must run under tf.function(jit_compile=True); pass tensors as args=(x, ...) "
             "where their values decide a shape",
         ) from None
-    module = _bind(proto.read(code), [x.op.name for x in fed], traced)
+    module = _bind(proto.read(code), [x.op.name for x in fed], traced, examples)
     keys = concrete.structured_outputs
     named = isinstance(keys, dict) and all(map(tf.is_tensor, keys.values()))
     if named:
@@ -89,7 +89,7 @@ def _as_tensor(value: Any) -> Any:
     return tf.constant(value) if isinstance(value, np.ndarray | np.generic) else value
 
 
-def _bind(module: Module, names: list[str], traced: Any) -> Module:
+def _bind(module: Module, names: list[str], traced: Any, examples: list[Any] | None) -> Module:
     """The parameters are the arguments and then the captures, less those needed to compile."""
     variables = {id(variable.handle): variable for variable in traced.variables}
     captures = [variables.get(id(x), x) for x in traced.captured_inputs]
@@ -99,6 +99,8 @@ def _bind(module: Module, names: list[str], traced: Any) -> Module:
     for leaf, (port, at) in enumerate(zip(module.inputs, positions, strict=True)):
         if at < len(names):
             inputs.append(replace(port, name=names[at]))
+            if examples is not None:
+                module.recorded_inputs[leaf] = np.asarray(examples[at])
         else:
             name = offered[at].name if isinstance(offered[at], tf.Variable) else "constant"
             weights[leaf] = name.removesuffix(":0"), np.asarray(offered[at].numpy())

@@ -11,7 +11,7 @@ import numpy as np
 
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.hlo import Input, Module, Shape
-from hlo2graph.readers.binding.weights import as_array
+from hlo2graph.readers.binding.trees import as_array
 from hlo2graph.readers.forms import containers, proto
 
 
@@ -82,7 +82,12 @@ def trace(model: Any, args: tuple[Any, ...]) -> Module:
     keys = [getattr(path[0], "key", "") if len(path) == 1 else "" for path, _ in outputs]
     module = containers.with_signature(module, inputs, weights, [str(key) for key in keys])
     containers.make_constant(module, constants)
-    return replace(module, form="PyTorch module", producer="PyTorch/XLA")
+    examples = {
+        port.leaf: as_array(x, port.name).astype(port.shape.dtype)
+        for port, x in zip(inputs, tensors.values(), strict=True)
+        if port.leaf is not None
+    }
+    return replace(module, form="PyTorch module", producer="PyTorch/XLA", recorded_inputs=examples)
 
 
 def _on_device(tensors: list[Any]) -> list[Any]:

@@ -36,6 +36,7 @@ def read(data: mlir.Source | str, *, entry: str | None = None) -> Module:
         output_names=boundary.output_names(main),
         original=Original("stablehlo", functools.partial(mlir.for_xla, source), entry),
         form=_form(source),
+        aliases=boundary.written_names(source, main),
         producer=boundary.producer(program),
         devices=replicas * partitions,
     )

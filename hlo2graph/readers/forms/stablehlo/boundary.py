@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,6 +15,9 @@ from hlo2graph.xla.mlir_records import Op, Program, Value
 _NAME_ATTRIBUTES = ("jax.arg_info", "jax.result_info", "jax.global_constant")
 _TF_NAME_ATTRIBUTES = ("tf_saved_model.index_path", "tf._user_specified_name")
 _PLACEHOLDER = re.compile(r"^(XLA_Args|(p|arg|Arg_|arg_tuple)\d*\.\d+)$")  # XLA's, not the user's
+_ARGUMENT = re.compile(
+    rb'"(?:[^"\\]|\\.)*+"|//[^\n]*|%([\w$.-]+)\s*:'
+)  # not in a string or comment
 # How JAX's shape assertions tell which expression a dimension has. {0} is the second operand.
 _SPECIFICATIONS = (
     re.compile(r"from specification '(?P<name>[^']+)' for dimension .*? \(= \{(?P<at>\d+)}\)"),
@@ -30,6 +34,19 @@ def input_names(program: Program, function: Op) -> list[str]:
             if names.get(operand) == "":
                 names[operand] = name
     return list(_by_leaf(block.arguments, list(names.values())))
+
+
+def written_names(source: bytes | memoryview, function: Op) -> dict[str, int]:
+    """The leaf of each argument by its name in the text, such as `%bias`, which parsing loses."""
+    name = re.escape(function.attributes["sym_name"].encode(errors="replace"))
+    header = rb'func\s+(?:public\s+|private\s+)?@"?' + name + rb'"?\s*\('
+    if source[:4] == b"ML\xefR" or not (start := re.compile(header).search(source)):
+        return {}
+    arguments = function.regions[0][0].arguments
+    written = (x[1].decode() for x in _ARGUMENT.finditer(source, start.end()) if x[1])
+    names = list(itertools.islice(written, len(arguments)))
+    by_leaf = _by_leaf(arguments, names) if len(names) == len(arguments) else ()
+    return {name: leaf for leaf, name in enumerate(by_leaf) if name}
 
 
 def output_names(function: Op) -> list[str]:
