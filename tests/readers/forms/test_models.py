@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 
 import hlo2graph
 from hlo2graph import ConversionError, ConversionWarning, from_jax, load
 from hlo2graph.parity import arrays, runners
 from tests.support import assert_same
 
+# Some releases of Flax do not import beside the newest JAX.
+nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 pytestmark = pytest.mark.filterwarnings("error::hlo2graph.ConversionWarning")
 
 RNG = np.random.default_rng(0)

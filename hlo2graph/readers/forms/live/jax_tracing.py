@@ -37,10 +37,9 @@ def trace(fn: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Module:
     attempts = _TRACED_NUMBERS
     if models.is_instance(fn, "equinox._jit", "_JitWrapper"):  # it holds every number static
         fn, attempts = fn.__wrapped__, [()]
-    elif isinstance(fn, jax.stages.Wrapped) and hasattr(fn, "__wrapped__"):
+    elif isinstance(fn, jax.stages.Wrapped) and (inner := getattr(fn, "__wrapped__", None)):
         # `nnx.jit` writes every variable back, which would hide the true changes.
-        if type(fn).__module__.startswith("flax") or _owner(fn.__wrapped__):
-            fn = fn.__wrapped__
+        fn = inner if type(fn).__module__.startswith("flax") or _owner(inner) else fn
     if isinstance(fn, jax.stages.Wrapped):
         module = _trace_jitted(fn, (args, kwargs))
     else:
