@@ -11,8 +11,9 @@ import onnx
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
+from hlo2graph.backends.onnx.running import signature
 from hlo2graph.backends.runner import Arrays, Runner, declared
-from hlo2graph.hlo import Shape, dtypes
+from hlo2graph.hlo import dtypes
 
 
 def load(model: Path | onnx.ModelProto) -> Runner:
@@ -61,15 +62,7 @@ def _load_reference(model: onnx.ModelProto) -> Runner:
         with np.errstate(all="ignore"):
             return list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))
 
-    shapes = [_shape(value.type.tensor_type) for value in model.graph.input]
-    return Runner("onnx.reference", names, shapes, list(evaluator.output_names), run)
-
-
-def _shape(type_: onnx.TypeProto.Tensor) -> Shape:
-    dims = [
-        d.dim_value if d.HasField("dim_value") else d.dim_param or None for d in type_.shape.dim
-    ]
-    return declared(onnx.helper.tensor_dtype_to_np_dtype(type_.elem_type), dims)
+    return signature.runner("onnx.reference", model.graph, run)
 
 
 def _dtype(type_name: str) -> dtypes.DType:
