@@ -37,6 +37,7 @@ def convert(
     embed: bool = False,
     layers: bool = False,
     verify: bool = False,
+    inputs: Any = None,
 ) -> Any:
     """Convert an XLA program, and write it at `output` or, with no output, return it.
 
@@ -56,6 +57,7 @@ def convert(
         embed: For "saved-model": keep the program whole, in one XlaCallModule.
         layers: For "torch": write a tree of modules, with `nn.Linear` and the like.
         verify: Compare the result with XLA on seeded inputs, and refuse it if they differ.
+        inputs: Verify on these, which are as for `verify`.
 
     Returns:
         None if there is an output. Otherwise an `onnx.ModelProto`, a `GraphDef`, a `tf.Module`,
@@ -66,7 +68,7 @@ def convert(
     """
     options = Options.among(locals())
     path = None if output is None else Path(output)
-    chosen = plan(path, to, options, [source, weights])
+    chosen = plan(path, to, options, [source, weights, inputs])
     with pipeline.within_limits():
         program = readers.load(
             source,
@@ -79,9 +81,9 @@ def convert(
             args=args,
         )
     if path is None:
-        return _export(program, None, chosen, options, verify)
+        return _export(program, None, chosen, options, verify, inputs)
     with files.replacing(path) as scratch:
-        return _export(program, scratch, chosen, options, verify)
+        return _export(program, scratch, chosen, options, verify, inputs)
 
 
 def plan(
@@ -105,19 +107,25 @@ def plan(
     return chosen
 
 
-def _export(module: Module, output: Path | None, to: Format, options: Options, verify: bool) -> Any:
+def _export(
+    module: Module, output: Path | None, to: Format, options: Options, verify: bool, inputs: Any
+) -> Any:
     model = pipeline.export(module, output, to, options).written.model
-    if verify:
+    if verify or inputs is not None:
         from hlo2graph.parity import verification
 
         report = verification.verify(
-            module, output or model, channels_first=options.channels_first, runtime=options.runtime
+            module,
+            output or model,
+            inputs,
+            channels_first=options.channels_first,
+            runtime=options.runtime,
         )
         if report.verdict == "mismatch":
             raise ConversionError(
                 f"the converted model differs from XLA\n{report}",
                 fix="convert without verifying, then run `hlo2graph verify --bisect`",
             )
-        if not report:
-            warnings.warn(str(report), ConversionWarning, stacklevel=3)
+        for caution in [*report.warnings, *([] if report else [report.summary])]:
+            warnings.warn(caution, ConversionWarning, stacklevel=3)
     return model

@@ -35,6 +35,7 @@ def add_parser(commands: Any) -> None:
     )
     parser.add_argument("--to", choices=FORMATS, help="the target, if the suffix does not tell it")
     parser.add_argument("--verify", action="store_true", help="then compare the result with XLA")
+    verify.add_inputs_flag(parser, "then verify on these")
     options.add_conversion_options(parser)
     parser.set_defaults(run=run)
 
@@ -56,7 +57,9 @@ def run(args: argparse.Namespace) -> int:
     )
     _list("input", result.inputs)
     _list("output", result.outputs)
-    return verify.check(module, args.output, conversion) if args.verify else 0
+    if args.verify or args.inputs:
+        return verify.check(module, args.output, conversion, args.inputs)
+    return 0
 
 
 def _list(kind: str, values: Sequence[tuple[str, str]]) -> None:

@@ -20,7 +20,9 @@ EXIT_CODES = {"agree": 0, "mismatch": 1, "unjudged": 2}
 _RESULTS = {
     "agree": Styled("ok", "green"),
     "mismatch": Styled("MISMATCH", "bold red"),
-    "unjudged": Styled("random: not compared", "yellow"),
+    "random": Styled("random: not compared", "yellow"),
+    "rounding": Styled("rounding decides", "yellow"),
+    "nan": Styled("all NaN", "yellow"),
 }
 _MOST_ROWS = 40
 _EXAMPLES = """\
@@ -63,16 +65,15 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def add_input_options(parser: argparse.ArgumentParser) -> None:
+def add_inputs_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
+    text = f"{purpose}: one .npz file, or an .npy file for each input"
     parser.add_argument(
-        "--inputs",
-        metavar="FILE",
-        type=Path,
-        nargs="+",
-        action="extend",
-        help="one .npz file, or an .npy file for each input (default: a snapshot's arguments, "
-        "or seeded values that suit the program)",
+        "--inputs", metavar="FILE", type=Path, nargs="+", action="extend", help=text
     )
+
+
+def add_input_options(parser: argparse.ArgumentParser) -> None:
+    add_inputs_flag(parser, "in place of a snapshot's arguments and of seeded values")
     parser.add_argument("--seed", type=int, default=0, help="picks the seeded inputs (default: 0)")
     parser.add_argument(
         "--timeout",
@@ -91,7 +92,8 @@ def add_tolerance_options(parser: argparse.ArgumentParser) -> None:
             type=_tolerance,
             action="append",
             default=[],
-            help=f"the {kind} tolerance, for all floats or for one of f64, f32, f16 and bf16",
+            help=f"the {kind} tolerance, for all floats or for one of f64, f32, f16 and bf16 "
+            "(default: set by the program's own rounding noise)",
         )
 
 
@@ -139,13 +141,17 @@ def run(args: argparse.Namespace) -> int:
     return EXIT_CODES[report.verdict]
 
 
-def check(module: Module, output: Path, conversion: Options) -> int:
+def check(module: Module, output: Path, conversion: Options, inputs: Any) -> int:
     """Verify what `convert` has just written, print the report, and return the exit code."""
     from hlo2graph import parity
 
     with console.progress("comparing with XLA"):
         report = parity.verify(
-            module, output, channels_first=conversion.channels_first, runtime=conversion.runtime
+            module,
+            output,
+            inputs,
+            channels_first=conversion.channels_first,
+            runtime=conversion.runtime,
         )
     show(report)
     return EXIT_CODES[report.verdict]
@@ -153,8 +159,11 @@ def check(module: Module, output: Path, conversion: Options) -> int:
 
 def show(report: Report) -> None:
     failed = report.verdict == "mismatch"
-    for each in report.runs:
+    shown = [each for each in report.runs if each is report.runs[0] or each.failed]
+    for each in shown:
         _show_run(each)
+    if more := len(report.runs) - len(shown):
+        console.say(f"no difference on {console.plural(more, 'other set')} of inputs")
     for warning in report.warnings:
         console.warn(warning)
     if report.verdict == "unjudged":
@@ -180,11 +189,11 @@ def _show_run(run: Run) -> None:
 
 def _row(output: Comparison) -> list[object]:
     numbers = ["-"] * 4
-    if not output.problem and output.verdict != "unjudged":
+    if not output.problem and output.reason != "random":
         allowed = output.tolerance
         values = (output.max_error, output.max_relative_error, allowed.rtol, allowed.atol)
         numbers = [f"{value:.1e}" if value else "0" for value in values]
-    return [output.name, output.type, *numbers, _RESULTS[output.verdict]]
+    return [output.name, output.type, *numbers, _RESULTS[output.reason or output.verdict]]
 
 
 def _tolerance(text: str) -> tuple[str, float]:

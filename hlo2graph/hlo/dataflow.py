@@ -53,10 +53,14 @@ class Flow:
         """The arrays, new to `seen`, that `start` comes from by way of those `through` admits."""
         return _walk(start, lambda array: self._sources[array] if through(array) else [], seen)
 
+    def downstream(self, start: Iterable[Array], through: Callable[[Array], bool]) -> set[Array]:
+        """`start`, and the arrays that `through` admits and that come from it by way of such."""
+        return set(_walk(start, lambda array: list(filter(through, self._users[array])), set()))
+
     def outputs_after(self, chosen: Callable[[Array], bool]) -> list[bool]:
         """For each output of the module, whether it depends on a chosen array."""
         start = filter(chosen, self.all_arrays(self.instructions()))
-        reached = set(_walk(start, self._users.__getitem__, set()))
+        reached = self.downstream(start, lambda _: True)
         results = self.arrays(self.module.entry.root)
         return [results[output.leaf] in reached for output in self.module.outputs]
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -12,13 +13,20 @@ import numpy as np
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Shape, dtypes
 from hlo2graph.hlo.dtypes import DType
-from hlo2graph.parity import arrays
+from hlo2graph.parity import allowance, arrays
 
 Setting: TypeAlias = float | Mapping[str, float] | None  # for every type, or by type name
 Verdict: TypeAlias = Literal["agree", "mismatch", "unjudged"]
 
 # (rtol, atol), from the coarsest type to the finest. The 8-bit and smaller floats count as bf16.
 DEFAULTS = {"bf16": (4e-2, 1e-4), "f16": (5e-3, 1e-5), "f32": (1e-4, 1e-6), "f64": (1e-9, 1e-13)}
+# Where the program's noise decides: the least rtol, and the rounding error of one step.
+_LEAST = {
+    "bf16": (1e-2, 2**-8),
+    "f16": (2e-3, 2**-11),
+    "f32": (1e-4, 2**-24),
+    "f64": (1e-9, 2**-53),
+}
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,16 @@ class Tolerance:
     rtol: float = 0
     atol: float = 0
     precision: str = ""  # the type that it is meant for; empty for integers, which must be equal
+    explicit: bool = False  # the user has set it, so the program's noise does not change it
+
+
+@dataclass(frozen=True)
+class Others:
+    """XLA's other answers for one output."""
+
+    nudged: Sequence[np.ndarray] = ()  # on inputs that are slightly off
+    precise: Sequence[np.ndarray] = ()  # in another precision: one, or none
+    is_last: bool = False  # no more will come
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,7 @@ class Comparison:
     want: str = ""
     problem: str = ""
     up_to_sign: bool = False  # only the absolute values agree, and only those must
+    reason: Literal["", "random", "rounding", "nan"] = ""  # for which it is unjudged
 
 
 def precision_of(dtype: DType) -> str:
@@ -61,13 +80,26 @@ def tolerances(rtol: Setting = None, atol: Setting = None) -> dict[str, Toleranc
     """The tolerance of each precision: the defaults, less what the user set."""
     relative, absolute = _by_precision("rtol", rtol), _by_precision("atol", atol)
     return {"": Tolerance()} | {
-        name: Tolerance(relative.get(name, default[0]), absolute.get(name, default[1]), name)
-        for name, default in DEFAULTS.items()
+        name: Tolerance(
+            relative.get(name, rtol), absolute.get(name, atol), name, name in relative | absolute
+        )
+        for name, (rtol, atol) in DEFAULTS.items()
     }
 
 
-def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: Tolerance) -> Comparison:
-    """`want` has its true type, and `got` that or the one that stands for it at a boundary."""
+def compare(
+    name: str,
+    got: np.ndarray,
+    want: np.ndarray,
+    tolerance: Tolerance,
+    others: Others | None = None,
+    *,
+    finite_only: bool = False,
+) -> Comparison:
+    """`want` has its true type, and `got` that or the one that stands for it at a boundary.
+
+    With `others`, the program's own noise decides what is allowed, and without them `tolerance`.
+    """
     type_ = Shape(want.dtype, want.shape)
     if dtypes.is_complex(want.dtype) and got.dtype.kind == "f" and got.shape[-1:] == (2,):
         got = arrays.from_pairs(got)
@@ -79,27 +111,41 @@ def compare(name: str, got: np.ndarray, want: np.ndarray, tolerance: Tolerance) 
         known = got.dtype in dtypes.BY_NAME.values()
         problem = f"the model gives {Shape(got.dtype, got.shape) if known else got.dtype}"
         return Comparison(name, str(type_), "mismatch", problem=problem)
-    flat_got, flat_want = arrays.widened(got).ravel(), arrays.widened(want).ravel()
-    differ = np.flatnonzero(_differ(flat_got, flat_want))
-    if not differ.size:
-        return Comparison(name, str(type_), "agree", tolerance, want.size)
-    error, size = _errors(flat_got[differ], flat_want[differ])
+    shape, got, want = want.shape, _plain(got), _plain(want)
+    got = np.where(np.isfinite(want), got, want) if finite_only else got
     with np.errstate(all="ignore"):
-        wrong = ~(error <= tolerance.atol + tolerance.rtol * size) | np.isinf(error)
-        relative = error / size
-    worst = differ[np.argmax(np.where(wrong, relative, -1))]
-    return Comparison(
-        name,
-        str(type_),
-        "mismatch" if wrong.any() else "agree",
-        tolerance,
-        want.size,
-        int(wrong.sum()),
-        float(error.max()),
-        float(relative.max()),
-        tuple(map(int, np.unravel_index(worst, want.shape))) if wrong.any() else None,
-        *((str(flat_got[worst]), str(flat_want[worst])) if wrong.any() else ("", "")),
+        if others is None:
+            found = allowance.fixed(got, want, tolerance.rtol, tolerance.atol)
+        else:
+            least, step = _LEAST.get(tolerance.precision, (0, 0))
+            nudged = [_plain(y) for y in others.nudged if y.shape == shape]
+            precise = next((_plain(y) for y in others.precise if y.shape == shape), None)
+            rtol = tolerance.rtol if others.is_last and precise is None else least
+            found = allowance.by_noise(
+                got, want, nudged, precise, rtol=rtol, atol=tolerance.atol, step=step
+            )
+            tolerance = dataclasses.replace(tolerance, rtol=found.rtol)
+        relative = np.where(found.error > 0, found.error / found.size, 0)
+    count = int(found.wrong.sum())
+    errors = float(found.error.max(initial=0)), float(relative.max(initial=0))
+    result = Comparison(name, str(type_), "agree", tolerance, want.size, count, *errors)
+    if not count:
+        is_nan = want.size and np.isnan(want).all()
+        return dataclasses.replace(result, verdict="unjudged", reason="nan") if is_nan else result
+    if found.is_noise:
+        return dataclasses.replace(result, verdict="unjudged", reason="rounding")
+    worst = np.argmax(np.where(found.wrong, relative, -1))
+    return dataclasses.replace(
+        result,
+        verdict="mismatch",
+        worst=tuple(map(int, np.unravel_index(worst, shape))),
+        got=str(got.flat[worst]),
+        want=str(want.flat[worst]),
     )
+
+
+def _plain(array: np.ndarray) -> np.ndarray:
+    return np.atleast_1d(arrays.widened(array))
 
 
 def emptiness(want: np.ndarray, tolerance: Tolerance) -> str:
@@ -118,30 +164,6 @@ def emptiness(want: np.ndarray, tolerance: Tolerance) -> str:
     if tolerance.atol and np.abs(values).max() <= tolerance.atol:
         return "smaller than atol"
     return ""
-
-
-def _differ(got: np.ndarray, want: np.ndarray) -> np.ndarray:
-    if want.dtype.kind == "c":
-        return _differ(got.real, want.real) | _differ(got.imag, want.imag)
-    return (got != want) & ~(np.isnan(got) & np.isnan(want))
-
-
-def _errors(got: np.ndarray, want: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The error of elements that differ, and the size that each is measured against.
-
-    A sum that cancels keeps the rounding error of its terms, so a small element is measured against
-    the output's scale. That is a quartile, and of differing elements only, so that masked entries
-    such as -1e9 cannot hide the errors of the rest.
-    """
-    if want.dtype.kind not in "fc":
-        high, low = (f(got, want).astype(np.uint64) for f in (np.maximum, np.minimum))
-        return (high - low).astype(np.float64), np.abs(want.astype(np.float64))
-    wide = np.promote_types(want.dtype, np.float64)
-    with np.errstate(all="ignore"):
-        error, size = np.abs(got.astype(wide) - want), np.abs(want.astype(wide))
-    finite = np.isfinite(size)
-    scale = np.quantile(size[finite], 0.75, method="lower") if finite.any() else 1.0
-    return np.where(np.isnan(error), np.inf, error), np.maximum(np.where(finite, size, 0), scale)
 
 
 def _by_precision(option: str, setting: Setting) -> dict[str, float]:

@@ -6,17 +6,17 @@ import copy
 import dataclasses
 import functools
 import re
-from dataclasses import dataclass
 
 import numpy as np
 
-from hlo2graph.hlo import Module, dtypes
+from hlo2graph.hlo import Module
 from hlo2graph.hlo.dataflow import Array, Flow
 from hlo2graph.hlo.uses import MOVES
 from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.arrays import Arrays
-from hlo2graph.parity.comparison import Comparison, Tolerance
+from hlo2graph.parity.comparison import Comparison, Others, Tolerance
 from hlo2graph.parity.inputs import sizes
+from hlo2graph.parity.noise import Noise, Trial
 from hlo2graph.parity.oracle import Oracle
 from hlo2graph.parity.report import Run
 from hlo2graph.parity.runners import RunFailed, Runner
@@ -26,15 +26,6 @@ _VECTORS = {r"syevd|heevd|^Eigh$": (0,), r"gesdd|gesvd": (2, 3)}
 _EXACT = MOVES - {"convert"} | {"constant", "gather", "iota", "pad", "select"}
 
 
-@dataclass(frozen=True, eq=False)
-class Trial:
-    """One set of inputs, where it came from, and XLA's outputs for it."""
-
-    origin: str
-    inputs: Arrays
-    expected: Arrays
-
-
 class Judge:
     def __init__(self, module: Module, tolerances: dict[str, Tolerance]) -> None:
         self.module, self.flow = module, Flow(module)
@@ -42,29 +33,27 @@ class Judge:
         self.free_signs = self.flow.outputs_after(_has_free_signs)
         self.tolerances = [tolerances[name] for name in self._precisions()]
 
-    def run(self, runner: Runner, trial: Trial, timeout: float | None = None) -> Run:
+    def run(self, runner: Runner, trial: Trial, noise: Noise) -> Run:
         dims = sizes.describe(
             [x.shape for x in self.module.inputs], [x.shape for x in trial.inputs]
         )
         try:
-            outputs = runner(trial.inputs, timeout)
+            outputs = runner(trial.inputs, noise.xla.timeout)
         except RunFailed as failure:
             return Run(trial.origin, dims, [], failure.reason)
         if len(outputs) != len(trial.expected):
             problem = f"the model gives {len(outputs)} outputs, and XLA {len(trial.expected)}"
             return Run(trial.origin, dims, [], problem)
-        return Run(trial.origin, dims, self.compare(outputs, trial.expected))
+        return Run(trial.origin, dims, [self._judge(*y, trial, noise) for y in enumerate(outputs)])
 
     def compare(self, outputs: Arrays, expected: Arrays) -> list[Comparison]:
-        return [
-            self._compare(i, *pair) for i, pair in enumerate(zip(outputs, expected, strict=True))
-        ]
+        """By the fixed tolerances alone."""
+        pairs = enumerate(zip(outputs, expected, strict=True))
+        return [self._compare(index, got, want) for index, (got, want) in pairs]
 
     def shaken(self, xla: Oracle, trial: Trial) -> list[Comparison]:
         """How far XLA's own outputs move when the inputs are off by a few rounding steps."""
-        inputs = list(map(_nudged, trial.inputs))
-        same = all(new is old for new, old in zip(inputs, trial.inputs, strict=True))
-        return self.compare(trial.expected if same else xla(inputs), trial.expected)
+        return self.compare(Noise(xla).nudged(trial, 0) or trial.expected, trial.expected)
 
     def is_steady(self, xla: Oracle, trial: Trial) -> bool:
         """Whether rounding alone stays within the default tolerances on these inputs."""
@@ -72,15 +61,47 @@ class Judge:
         usual.tolerances = [comparison.tolerances()[x.precision] for x in self.tolerances]
         return all(y.verdict != "mismatch" for y in usual.shaken(xla, trial))
 
-    def _compare(self, index: int, got: np.ndarray, want: np.ndarray) -> Comparison:
-        name = self.module.outputs[index].name
-        result = comparison.compare(name, got, want, self.tolerances[index])
+    def _judge(self, index: int, got: np.ndarray, trial: Trial, noise: Noise) -> Comparison:
+        compare = functools.partial(
+            self._compare, index, got, trial.expected[index], finite_only=trial.is_probe
+        )
+        if self.tolerances[index].explicit:
+            result = compare()
+            if not (result.mismatches and trial.is_probe):  # the user did not mean those values
+                return result
+        for samples in noise.samples(trial):
+            precise = [samples.precise[index]] if samples.precise else []
+            result = compare(Others([y[index] for y in samples.nudged], precise, samples.is_last))
+            if not result.mismatches:
+                break
+        return result
+
+    def _compare(
+        self,
+        index: int,
+        got: np.ndarray,
+        want: np.ndarray,
+        others: Others | None = None,
+        finite_only: bool = False,
+    ) -> Comparison:
+        tolerance = self.tolerances[index]
+        if others and tolerance.explicit:
+            tolerance = comparison.tolerances()[tolerance.precision]
+        compare = functools.partial(
+            comparison.compare, self.module.outputs[index].name, finite_only=finite_only
+        )
+        result = compare(got, want, tolerance, others)
         if self.random[index] and not result.problem:
-            return Comparison(name, result.type, "unjudged", elements=result.elements)
-        if self.free_signs[index] and result.mismatches and self.tolerances[index].precision:
+            return Comparison(
+                result.name, result.type, "unjudged", elements=result.elements, reason="random"
+            )
+        if self.free_signs[index] and result.mismatches and tolerance.precision:
             got = got if got.shape == want.shape else arrays.from_pairs(got)
-            unsigned = comparison.compare(name, abs(got), abs(want), self.tolerances[index])
-            if unsigned.verdict == "agree":
+            others = others and Others(
+                [*map(abs, others.nudged)], [*map(abs, others.precise)], others.is_last
+            )
+            unsigned = compare(abs(got), abs(want), tolerance, others)
+            if unsigned.verdict != "mismatch":
                 return dataclasses.replace(unsigned, type=result.type, up_to_sign=True)
         return result
 
@@ -94,15 +115,6 @@ class Judge:
                 if name and reached[index] and order.index(coarse) < order.index(name):
                     names[index] = coarse
         return names
-
-
-def _nudged(array: np.ndarray) -> np.ndarray:
-    if dtypes.real_part(array.dtype) not in (dtypes.F32, dtypes.F64):
-        return array
-    up = np.random.default_rng(0).integers(2, size=array.shape, dtype=bool)
-    step = 4 * np.finfo(array.dtype).eps
-    with np.errstate(all="ignore"):
-        return np.asarray(array * np.where(up, 1 + step, 1 - step), array.dtype)
 
 
 def _is_stateful_random(array: Array) -> bool:

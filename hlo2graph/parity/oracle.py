@@ -52,12 +52,16 @@ class Oracle:
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
         if error_type is not KeyboardInterrupt:
-            child.call(execute.release, self.key)
+            self.release()
+
+    def release(self) -> None:
+        """Free the weights now. A later run sends them again."""
+        child.call(execute.release, self.key)
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The module's outputs in their true types. A run past the timeout is a `TimeoutError`."""
         by_leaf = self._ready(inputs)
-        with _judging():
+        with judging():
             child.call(execute.prepare, self.key, by_leaf)
             results = child.call(execute.run, self.key, by_leaf, timeout=self.timeout)
         return [results[output.leaf] for output in self.module.outputs]
@@ -74,7 +78,7 @@ class Oracle:
     def static_program(self, inputs: Sequence[np.ndarray]) -> bytes:
         """The StableHLO that XLA compiles for these inputs, with every dimension fixed."""
         by_leaf = self._ready(inputs)
-        with _judging():
+        with judging():
             return child.call(execute.static_program, self.key, by_leaf)[0]
 
     def _ready(self, inputs: Sequence[np.ndarray]) -> dict[int, np.ndarray]:
@@ -82,7 +86,7 @@ class Oracle:
         values = zip(self.module.inputs, arrays.conform(self.module.inputs, inputs), strict=True)
         if not child.call(execute.holds, self.key):
             code = self.original.read()
-            with _judging():
+            with judging():
                 child.call(execute.hold, self.key, self.original.kind, code, self.original.entry)
                 for weight in self.module.weights:
                     child.call(execute.bind, self.key, weight.leaf, weight.value)
@@ -108,7 +112,7 @@ def _check(op: Instruction) -> None:
 
 
 @contextlib.contextmanager
-def _judging() -> Iterator[None]:
+def judging() -> Iterator[None]:
     try:
         yield
     except (ConversionError, RuntimeError, ValueError, TypeError, MemoryError) as error:

@@ -4,10 +4,22 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from hlo2graph.names import listing
 from hlo2graph.parity.comparison import Comparison, Verdict
+
+_UNJUDGED = {
+    "random": "the values of {} cannot be compared: they depend on the stateful rng op, which "
+    "draws other numbers in each runtime",
+    "rounding": "rounding decides the values of {}: XLA's own answer moves as much in another "
+    "precision, or when the inputs are off in their last digits; try other inputs, with --inputs",
+    "nan": "XLA gives nothing but NaN for {}, so agreement means nothing; try other inputs, with "
+    "--inputs",
+}
 
 
 @dataclass(frozen=True)
@@ -36,6 +48,7 @@ class Report:
     runs: list[Run] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     unjudged: str = ""  # why XLA cannot judge the program, or some of its outputs
+    unreached: list[str] = field(default_factory=list)  # branches and loops that no input entered
 
     @property
     def verdict(self) -> Verdict:
@@ -74,6 +87,14 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<Report: {self}>"
+
+
+def unjudged(outputs: Iterable[Comparison]) -> str:
+    """Why these outputs could not be judged."""
+    names = defaultdict(list)
+    for y in outputs:
+        names[y.reason].append(y.name)
+    return "; ".join(_UNJUDGED[why].format(listing(each)) for why, each in names.items() if why)
 
 
 def describe(output: Comparison) -> str:

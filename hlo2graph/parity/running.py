@@ -17,7 +17,7 @@ from hlo2graph.parity import arrays, comparison, runners
 from hlo2graph.parity.comparison import Tolerance
 from hlo2graph.parity.inputs import seeding
 from hlo2graph.parity.oracle import Oracle
-from hlo2graph.parity.report import Report, Run
+from hlo2graph.parity.report import Report, Run, unjudged
 from hlo2graph.readers.input.mapped_file import read_file
 
 Named = dict[str, np.ndarray]
@@ -45,7 +45,7 @@ def is_converted(path: Path) -> bool:
 
 def run_program(module: Module, inputs: Any, seed: int, timeout: float) -> Results:
     with Oracle(module, timeout) as xla:
-        trial = next(seeding.choose(xla, inputs, seed))
+        trial = seeding.known(xla, inputs) or next(seeding.trials(xla, seed))
     return Results(
         "XLA",
         trial.origin,
@@ -96,7 +96,7 @@ def compare(results: Results, expected: list[np.ndarray], allowed: dict[str, Tol
         for y, want in zip(outputs, expected, strict=True)
         if y.verdict == "agree" and (reason := comparison.emptiness(want, y.tolerance))
     ]
-    return Report(results.runtime, [Run(results.origin, {}, outputs)], warnings)
+    return Report(results.runtime, [Run(results.origin, {}, outputs)], warnings, unjudged(outputs))
 
 
 def _named(names: Sequence[str], values: Sequence[np.ndarray]) -> Named:

@@ -106,9 +106,15 @@ def test_integer_inputs_are_never_rounded_or_wrapped():
 
 def test_uses_the_arguments_of_a_snapshot():
     module = as_module(SUBTRACT)
+    module.form = "HloSnapshot"
     module.recorded_inputs = {0: np.ones(3, np.float32), 1: np.ones(3, np.float32)}
     report = hlo2graph.verify(module, hlo2graph.convert(module))
     assert report.runs[0].inputs == "the snapshot's arguments"
+    assert report.runs[1].inputs.startswith("seeded")
+
+
+def test_warns_where_agreement_shows_little():
+    report = hlo2graph.verify(SUBTRACT, hlo2graph.convert(SUBTRACT), [np.ones(3), np.ones(3)])
     assert "constant" in report.warnings[0]
 
 
@@ -121,17 +127,17 @@ def test_binds_the_same_weights():
         hlo2graph.verify(SUBTRACT, model)
 
 
-def test_warns_when_all_is_nan():
+def test_never_agrees_on_nothing_but_nan():
     module = as_module(lambda x: jnp.sqrt(-1 - x * x), np.zeros(3, np.float32))
     report = hlo2graph.verify(module, hlo2graph.convert(module))
-    assert "all NaN" in report.warnings[0]
+    assert (report.verdict, "nothing but NaN" in report.summary) == ("unjudged", True)
 
 
-def test_tries_a_dynamic_model_at_two_sizes():
+def test_tries_a_dynamic_model_at_several_sizes():
     source = GOLDEN / "dynamic_batch" / "model.mlir"
     report = hlo2graph.verify(source, hlo2graph.convert(source))
     assert report
-    assert [run.sizes for run in report.runs] == [{"batch": 3}, {"batch": 5}]
+    assert {run.sizes["batch"] for run in report.runs} == {1, 3, 5, 33}
 
 
 def test_the_stateful_rng_is_never_agreement(command):
@@ -206,8 +212,8 @@ def test_every_target_as_a_live_object(target):
 def test_an_empty_output_of_a_tflite_model():
     source = GOLDEN / "tf_boolean_mask" / "model.pb"
     report = hlo2graph.verify(source, hlo2graph.convert(source, to="tflite"), -np.ones(6))
-    assert report
-    assert report.runs[0].outputs[0].type == "f32[0]"
+    empty, mean = report.runs[0].outputs
+    assert (empty.type, empty.verdict, mean.reason) == ("f32[0]", "agree", "nan")
 
 
 def test_a_text_graph_def(tmp_path):

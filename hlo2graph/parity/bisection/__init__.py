@@ -13,7 +13,8 @@ from hlo2graph.parity.bisection.both_sides import Bench
 from hlo2graph.parity.bisection.finding import Finding
 from hlo2graph.parity.bisection.pieces import Piece
 from hlo2graph.parity.bisection.reproducer import Reproducer
-from hlo2graph.parity.judge import Judge, Trial
+from hlo2graph.parity.judge import Judge
+from hlo2graph.parity.noise import Noise, Trial
 from hlo2graph.parity.oracle import Oracle
 from hlo2graph.parity.runners import RunFailed
 
@@ -44,7 +45,9 @@ def _reason(error: Exception) -> str:
 
 def _find(module: Module, trial: Trial, bench: Bench) -> Finding:
     def agrees(module: Module, bench: Bench) -> bool:
-        return not Judge(module, bench.tolerances).run(bench.convert(module), trial).failed
+        with Oracle(module, bench.timeout) as xla, Noise(xla) as noise:
+            judge = Judge(module, bench.tolerances)
+            return not judge.run(bench.convert(module), trial, noise).failed
 
     if agrees(module, bench):
         return Finding("file")

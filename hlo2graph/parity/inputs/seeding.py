@@ -16,7 +16,8 @@ from hlo2graph.hlo.uses import Role
 from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.inputs import sizes
-from hlo2graph.parity.judge import Judge, Trial
+from hlo2graph.parity.judge import Judge
+from hlo2graph.parity.noise import Trial
 from hlo2graph.parity.oracle import CannotJudge, Oracle, Trapped
 
 _MOST_BYTES = 1 << 35
@@ -39,19 +40,34 @@ RANGES = (
 )
 
 
-def choose(xla: Oracle, given: Any, seed: int = 0, judge: Judge | None = None) -> Iterator[Trial]:
-    """Run XLA on the user's inputs, or else on a snapshot's, or else on seeded ones."""
+def known(xla: Oracle, given: Any) -> Trial | None:
+    """Run XLA on the user's inputs, or else on those that came with the program, if any did."""
     module, origin = xla.module, "the given inputs"
-    if given is None:
-        if not module.inputs or any(x.leaf not in module.recorded_inputs for x in module.inputs):
-            return trials(xla, seed, judge)
-        given = [module.recorded_inputs[x.leaf] for x in module.inputs if x.leaf is not None]
-        origin = "the snapshot's arguments"
-    inputs = arrays.conform(module.inputs, arrays.gather([x.name for x in module.inputs], given))
+    if given is not None:
+        given = arrays.gather([x.name for x in module.inputs], given)
+    elif (given := _recorded(module)) is not None:
+        origin = (
+            "the snapshot's arguments" if "Snapshot" in module.form else "the example arguments"
+        )
+    else:
+        return None
+    inputs = arrays.conform(module.inputs, given)
     try:
-        return iter([Trial(origin, inputs, xla(inputs))])
+        return Trial(origin, inputs, xla(inputs))
     except TimeoutError:
         raise _endless(xla, origin) from None
+
+
+def _recorded(module: Module) -> Arrays | None:
+    values = []
+    for x in module.inputs:
+        if x.leaf in module.recorded_inputs:
+            values.append(module.recorded_inputs[x.leaf])
+        elif x.leaf is None and x.shape.is_static:  # nothing reads it
+            values.append(np.zeros([n for n in x.shape.dims if isinstance(n, int)], x.shape.dtype))
+        else:
+            return None
+    return values or None
 
 
 def trials(xla: Oracle, seed: int = 0, judge: Judge | None = None) -> Iterator[Trial]:
@@ -75,7 +91,7 @@ def trials(xla: Oracle, seed: int = 0, judge: Judge | None = None) -> Iterator[T
         raise failures[0] if failures else CannotJudge("no sizes suit the program's inputs")
 
 
-def _draw(
+def _draw_one(
     random: np.random.Generator, dtype: DType, dims: tuple[int, ...], role: Role, span: Range
 ) -> np.ndarray:
     if dtype == dtypes.PRED:
@@ -99,7 +115,7 @@ def _best_trial(
     """XLA alone chooses the range, before the converted model has run."""
 
     def attempt(span: Range) -> tuple[tuple[float, bool, bool], Trial]:
-        inputs = _draw_all(xla.module, found, dims, span, seed)
+        inputs = draw(xla.module, found, dims, span, seed)
         trial = Trial(f"seeded inputs ({span.name}, seed {seed})", inputs, xla(inputs))
         return (*_merit(trial.expected), judge.is_steady(xla, trial)), trial
 
@@ -139,9 +155,7 @@ def _merit(outputs: Arrays) -> tuple[float, bool]:
     return sum(finite) / len(finite) if finite else 1, any(varied) or not varied
 
 
-def _draw_all(
-    module: Module, found: list[Role], dims: sizes.Sizes, span: Range, seed: int
-) -> Arrays:
+def draw(module: Module, found: list[Role], dims: sizes.Sizes, span: Range, seed: int) -> Arrays:
     kinds = [x.shape.dtype for x in module.inputs]
     needed = sum(math.prod(d) * dtype.itemsize for d, dtype in zip(dims, kinds, strict=True))
     if needed > _MOST_BYTES:
@@ -153,7 +167,7 @@ def _draw_all(
     if seed < 0:
         raise ConversionError(f"the seed cannot be {seed}", fix="give 0 or more")
     random = np.random.default_rng(seed)
-    return [_draw(random, *each, span) for each in zip(kinds, dims, found, strict=True)]
+    return [_draw_one(random, *each, span) for each in zip(kinds, dims, found, strict=True)]
 
 
 def _integers(
