@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,6 +12,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Size, Value
 from hlo2graph.hlo import Instruction, Module, Shape, Symbol, leaves
 from hlo2graph.lowering import driver
+from hlo2graph.lowering.custom_calls.builtin import annotation
 from hlo2graph.lowering.registry import CUSTOM_CALLS, Tree, flatten, unflatten
 
 _ENCLOSING: ContextVar[tuple[str, ...]] = ContextVar("enclosing", default=())  # being replaced
@@ -25,10 +27,14 @@ def register_custom_call(target: str, replacement: Any) -> None:
         replacement: A function that JAX can trace. It takes the call's operands by position, and
             the entries of its `backend_config` by keyword; a config that is not a dictionary comes
             as the bytes `backend_config`. It returns the call's results. Or else a program in any
-            form that `load` reads, with those operands as its inputs.
+            form that `load` reads, with those operands as its inputs. Or else "identity", for a
+            call that only passes its operands on.
     """
     if not isinstance(target, str) or not target:
         raise TypeError(f"the target must be the name of a custom call, not {target!r}")
+    if isinstance(replacement, str) and replacement == "identity":
+        CUSTOM_CALLS[target] = annotation
+        return
     is_program = not callable(replacement) or hasattr(replacement, "as_text")
     program = readers.load(replacement) if is_program else None
 
@@ -49,6 +55,17 @@ def register_custom_call(target: str, replacement: Any) -> None:
         return unflatten(op.shape, iter(results))
 
     CUSTOM_CALLS[target] = rule
+
+
+@contextlib.contextmanager
+def for_a_while() -> Iterator[None]:
+    """What is registered within this block is forgotten after it."""
+    before = dict(CUSTOM_CALLS)
+    try:
+        yield
+    finally:
+        CUSTOM_CALLS.clear()
+        CUSTOM_CALLS.update(before)
 
 
 def _traced(function: Callable[..., Any], operands: Sequence[Value], config: Any) -> Module:

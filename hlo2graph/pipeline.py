@@ -15,6 +15,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, images
 from hlo2graph.hlo import Module
 from hlo2graph.options import Options
+from hlo2graph.transforms import closed_over
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Result:
 
 
 def lower(module: Module) -> Graph:
-    return lowering.lower(transforms.apply(module))
+    return lowering.lower(transforms.apply(closed_over.require_values(module)))
 
 
 def passes(target: Target) -> list[optimize.Pass]:
@@ -61,6 +62,7 @@ def export(
     with within_limits():  # a large import makes as many objects as a large graph
         backend = to.backend(options.embed)
     if options.embed:
+        closed_over.require_values(module)
         inputs = [(x.name, str(x.shape)) for x in module.inputs]
         outputs = [(y.name, str(y.shape)) for y in module.outputs]
         return Result(backend.write(module, output), inputs, outputs)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import hlo2graph
 from hlo2graph import process
-from hlo2graph.cli import capture, console, convert, graph, inspect, ops, run, verify
+from hlo2graph.cli import capture, console, convert, graph, inspect, ops, options, run, verify
 
 _EXAMPLES = """\
 examples:
@@ -81,5 +81,6 @@ def _run(args: argparse.Namespace) -> int:
         warnings.simplefilter("ignore")
         warnings.simplefilter("default", hlo2graph.ConversionWarning)
         warnings.showwarning = lambda message, *_, **__: console.warn(message)
-        code: int = args.run(args)
+        with options.custom_calls(args):
+            code: int = args.run(args)
     return code

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import dataclasses
 import functools
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,8 +51,29 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
             metavar="A,B",
             help=f"rename the {what}s, in order",
         )
+    group.add_argument(
+        "--custom-call",
+        type=_custom_call,
+        action="append",
+        default=[],
+        metavar="TARGET=PROGRAM",
+        help="convert the custom calls of that name as this XLA program, or with TARGET=identity "
+        "as passing their operands on; may be repeated",
+    )
     group.add_argument("--module", metavar="NAME", help="which module of a dump folder or a log")
     group.add_argument("--entry", metavar="NAME", help="which StableHLO function, or signature")
+
+
+@contextlib.contextmanager
+def custom_calls(args: argparse.Namespace) -> Iterator[None]:
+    """The rules of `--custom-call` hold within this block."""
+    with contextlib.ExitStack() as stack:
+        for target, program in getattr(args, "custom_call", ()):
+            from hlo2graph import extensions
+
+            stack.enter_context(extensions.for_a_while())
+            extensions.register_custom_call(target, program)
+        yield
 
 
 def load_source(args: argparse.Namespace) -> Module:
@@ -79,6 +102,13 @@ def add_conversion_options(parser: argparse.ArgumentParser) -> None:
 
 def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",")]
+
+
+def _custom_call(text: str) -> tuple[str, str | Path]:
+    target, _, program = text.partition("=")
+    if not target or not program:
+        raise argparse.ArgumentTypeError(f"{text!r} is neither TARGET=identity nor TARGET=PROGRAM")
+    return target, program if program == "identity" else Path(program)
 
 
 def _dim(text: str) -> tuple[str, int]:

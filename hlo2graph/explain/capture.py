@@ -70,6 +70,9 @@ def environment(base: Mapping[str, str], folder: Path, *, auto_cluster: bool) ->
     variables["XLA_FLAGS"] = " ".join([*_flags(base, "XLA_FLAGS"), *ours])
     if auto_cluster:
         variables["TF_XLA_FLAGS"] = " ".join([*_AUTO_CLUSTER, *_flags(base, "TF_XLA_FLAGS")])
+    # JAX would pass the arrays that a function closes over as arguments, which no dump holds.
+    variables["JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS"] = "false"
+    variables["JAX_EMBEDDED_CONSTANTS_MAX_BYTES"] = "-1"
     # What comes from a cache on disk is not compiled, and so not dumped.
     variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     variables.pop("XLA_PERSISTENT_CACHE_PATH", None)

@@ -80,6 +80,7 @@ class Input:
     name: str
     shape: Shape
     leaf: int | None
+    closed_over: bool = False  # it is no argument, but an array of the function that the file lacks
 
 
 @dataclass(frozen=True, slots=True, eq=False)

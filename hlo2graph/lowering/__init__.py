@@ -2,7 +2,7 @@
 
 # ruff: noqa: F401
 from hlo2graph.lowering import linalg
-from hlo2graph.lowering.custom_calls import builtin, gamma, resize
+from hlo2graph.lowering.custom_calls import builtin, gamma, resize, vendors
 from hlo2graph.lowering.driver import lower, obstacles
 from hlo2graph.lowering.obstacle import Obstacle
 from hlo2graph.lowering.ops import (

@@ -17,8 +17,7 @@ from hlo2graph.xla import unoptimize
 
 def disarm(module: Any) -> None:
     for op in unoptimize.operations(module):
-        target = op.attributes.get("call_target_name") if "custom_call" in op.name else None
-        if target is None or target.value not in callbacks.TARGETS:
+        if unoptimize.call_target(op) not in callbacks.TARGETS:
             continue
         with ir.InsertionPoint(op):
             arrays = [x for x in op.operands if isinstance(x.type, ir.ShapedType)]

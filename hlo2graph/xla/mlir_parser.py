@@ -10,19 +10,11 @@ from jaxlib.mlir.passmanager import PassManager
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import opcodes
-from hlo2graph.xla import private, versions
+from hlo2graph.xla import mlir_text, private, versions
 
 BYTECODE = b"ML\xefR"
 _EXPORT_AGAIN = "export the program again as StableHLO, with a current version of its framework"
 
-# Until 2024, StableHLO's text held these lists as tensors, which its parser no longer takes.
-_OLD_LIST = re.compile(
-    rb"\b(base_dilations|broadcast_dimensions|broadcast_sizes|dimensions|edge_padding_high"
-    rb"|edge_padding_low|fft_length|interior_padding|known_expanding_dimensions"
-    rb"|known_nonexpanding_dimensions|lhs_dilation|limit_indices|permutation|rhs_dilation"
-    rb"|slice_sizes|start_indices|strides|window_dilations|window_dimensions|window_reversal"
-    rb"|window_strides) = dense<([-\w, \[\]]*)> : tensor<(\d{1,2})x(i64|i1)>"
-)
 _UNKNOWN_OP = re.compile(r"(?:custom op|unregistered operation) '((?:stable|m|c)hlo\.(\w+))'")
 
 
@@ -55,13 +47,18 @@ def parse(source: bytes) -> ir.Module:
 
 
 def without_quantization(module: ir.Module) -> ir.Module:
-    if "!quant." in module.operation.get_asm(large_elements_limit=0, large_resource_limit=0):
+    if "!quant." in outline(module):
         passes = "stablehlo-legalize-quantized-op-to-qdq,stablehlo-legalize-quant-to-math"
         try:
             run(module, f"func.func({passes})")
         except ir.MLIRError as error:
             raise ConversionError(f"XLA cannot run these quantized ops: {_first(error)}") from None
     return module
+
+
+def outline(module: ir.Module) -> str:
+    """The module's text, without the values of its constants."""
+    return module.operation.get_asm(large_elements_limit=0, large_resource_limit=0)
 
 
 def bytecode(module: ir.Module) -> bytes:
@@ -74,18 +71,9 @@ def _parse_any_age(source: bytes) -> ir.Module:
     try:
         return ir.Module.parse(source)
     except ir.MLIRError:
-        if source.startswith(BYTECODE) or b"stablehlo." not in source:
+        if source.startswith(BYTECODE) or (repaired := mlir_text.repaired(source)) == source:
             raise
-        upgraded, count = _OLD_LIST.subn(_as_array, source)
-        if not count:
-            raise
-    return ir.Module.parse(upgraded)
-
-
-def _as_array(match: re.Match[bytes]) -> bytes:
-    name, items, length, element = match.groups()
-    items = items[1:-1] if items.startswith(b"[") else b", ".join([items] * int(length))
-    return b"%s = array<%s%s>" % (name, element, b": " + items if items else b"")
+    return ir.Module.parse(repaired)
 
 
 def _first(error: ir.MLIRError) -> str:

@@ -15,7 +15,7 @@ def serialize(kind: str, code: bytes, entry: str, shapes: Sequence[Sequence[int 
     """The artifact for arguments of these shapes, in which None is a dynamic size."""
     from jaxlib.mlir import ir
 
-    from hlo2graph.xla import mlir_parser, private, static_entry, unoptimize
+    from hlo2graph.xla import foreign, mlir_parser, private, static_entry, unoptimize
 
     unknown = ir.ShapedType.get_dynamic_size()
     arguments = [SimpleNamespace(shape=[unknown if n is None else n for n in s]) for s in shapes]
@@ -25,6 +25,7 @@ def serialize(kind: str, code: bytes, entry: str, shapes: Sequence[Sequence[int 
         with mlir_parser.context(), ir.Location.unknown():
             module = ir.Module.parse(code)
             unoptimize.undo(module)
+            foreign.remove(module)
             main = static_entry.make_main(module, entry)
             static_entry.flatten_arguments(main, arguments, False)
             static_entry.flatten_results(main)

@@ -13,6 +13,7 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.hlo import callbacks
 from hlo2graph.xla import versions
 
 Arguments = ParamSpec("Arguments")
@@ -113,8 +114,9 @@ def cpu_client() -> Any:
 def compile_program(
     module: bytes, flags: Mapping[str, object], replicas: int = 1, partitions: int = 1
 ) -> Any:
-    """An executable for the first `replicas * partitions` CPU devices."""
+    """An executable for the first `replicas * partitions` CPU devices. Its callback 0 fails."""
     from jaxlib import _jax, xla_client
+    from jaxlib.mlir import ir
 
     options = _jax.CompileOptions()
     options.env_option_overrides = list(flags.items())
@@ -122,7 +124,16 @@ def compile_program(
         options.num_replicas, options.num_partitions = replicas, partitions
         places = np.arange(count).reshape(replicas, partitions)
         options.device_assignment = xla_client.DeviceAssignment.create(places)
-    return cpu_client().compile_and_load(module, cpu_client().devices()[:count], options)
+    client, devices = cpu_client(), cpu_client().devices()[:count]
+    if callbacks.CURRENT.encode() not in module:
+        return client.compile_and_load(module, devices, options)
+    register_dialects(context := ir.Context())  # with callbacks, it takes only a parsed module
+    parsed = ir.Module.parse(module, context)
+    return client.compile_and_load(parsed, xla_client.DeviceList(tuple(devices)), options, [_fail])
+
+
+def _fail(*_: object) -> None:
+    raise RuntimeError(callbacks.REACHED)
 
 
 @_private

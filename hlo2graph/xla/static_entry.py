@@ -12,7 +12,7 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
-from hlo2graph.xla import callbacks, mlir_parser, private, unoptimize
+from hlo2graph.xla import callbacks, foreign, mlir_parser, private, unoptimize
 
 
 def may_be_size(argument: Any) -> bool:
@@ -29,6 +29,7 @@ def build(
     with mlir_parser.context(), ir.Location.unknown():
         module = ir.Module.parse(code)
         unoptimize.undo(module)
+        foreign.remove(module)
         callbacks.disarm(module)
         main = make_main(module, entry)
         unbounded = any(_is_unbounded(type_) for type_ in main.type.inputs)
@@ -146,7 +147,7 @@ def _is_unbounded(type_: Any) -> bool:
 def computes_shapes(module: Any) -> bool:
     """Whether the module has ops that only refinement turns into ones that XLA compiles."""
     for op in unoptimize.operations(module):
-        target = op.attributes["call_target_name"].value if "custom_call" in op.name else ""
+        target = unoptimize.call_target(op)
         if target == "shape_assertion" or target.startswith("stablehlo.dynamic_"):
             return True
         if any(_is_unbounded(result.type) for result in op.results):

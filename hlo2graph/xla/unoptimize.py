@@ -24,6 +24,11 @@ def operations(module: Any) -> list[Any]:
     return found
 
 
+def call_target(op: Any) -> str:
+    """The name of a custom call, and for any other op nothing."""
+    return op.attributes["call_target_name"].value if op.name.endswith("hlo.custom_call") else ""
+
+
 def undo(module: Any) -> None:
     starts = []
     for op in operations(module):

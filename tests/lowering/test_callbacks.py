@@ -113,3 +113,15 @@ def test_a_trap_stays_in_a_loop_that_does_not_run():
 def test_a_callback_that_is_always_needed_is_refused(function):
     with pytest.raises(ConversionError, match=r"(?s)python_cpu_callback.*always needs its result"):
         hlo2graph.convert(as_module(function, FINE))
+
+
+@pytest.mark.filterwarnings("ignore::hlo2graph.ConversionWarning")
+def test_verify_seeds_inputs_that_avoid_the_trap_and_names_those_that_take_it():
+    module = as_module(
+        lambda x: jax.lax.cond((x < 0).any(), lambda: host(x[:3]), lambda: x[:3]),
+        np.ones(40, np.float32),
+    )
+    model = hlo2graph.convert(module)
+    assert hlo2graph.verify(module, model)
+    report = hlo2graph.verify(module, model, [-np.ones(40, np.float32)])
+    assert "takes a branch that needs a Python callback" in report.unjudged

@@ -7,8 +7,9 @@ import re
 from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Value
-from hlo2graph.hlo import Instruction, leaves
+from hlo2graph.hlo import Instruction, Shape, leaves
 from hlo2graph.hlo.dtypes import S32
+from hlo2graph.hlo.shape import agree
 from hlo2graph.lowering.custom_calls.config import setting
 from hlo2graph.lowering.ops import bounded, sort
 from hlo2graph.lowering.ops.collectives import several_devices
@@ -36,9 +37,20 @@ _FUNCTIONS = ("erf", "erfc", "tan", "asin", "acos", "sinh", "cosh", "asinh", "ac
 def annotation(op: Instruction, *operands: Tree) -> Tree:
     """Each gives its operands back, or has no result."""
     values = flatten(operands)
-    if len(list(leaves(op.shape))) not in (0, len(values)):
-        raise ValueError("its results are not its operands")
+    given = [shape for operand in op.operands for shape in leaves(operand.shape)]
+    if (results := list(leaves(op.shape))) and not _same_types(given, results):
+        raise ConversionError(
+            "its results are not of the types of its operands, so it does more than pass them on",
+            fix="give a program that computes it, with --custom-call TARGET=PROGRAM",
+        )
     return unflatten(op.shape, iter(values))
+
+
+def _same_types(these: list[Shape], those: list[Shape]) -> bool:
+    pairs = zip(these, those, strict=False)
+    return len(these) == len(those) and all(
+        a.dtype == b.dtype and agree(a.dims, b.dims) for a, b in pairs
+    )
 
 
 @lowers_custom_call(

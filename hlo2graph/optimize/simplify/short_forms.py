@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
-from hlo2graph.optimize.driver import Rules, is_kept, is_private
-from hlo2graph.optimize.matching import padded, stripped
+from hlo2graph.optimize.driver import Rules, is_kept, is_private, may_fuse
+from hlo2graph.optimize.matching import number, padded, stripped, with_number
 
 rules = Rules()
 
@@ -30,6 +30,18 @@ def plain_constants(node: Node) -> Value | None:
         for x in node.inputs
     )
     return None if inputs == node.inputs else g.apply(node, *inputs)[0]
+
+
+@rules.on("Fma")
+def step_of_a_polynomial(node: Node) -> Value | None:
+    """JAX writes Horner's rule with Fma for speed. No target has that op, and it is long to write.
+
+    Any other Fma may be there to find the error of a rounding, and stays.
+    """
+    a, b, c = node.inputs
+    inner = with_number(a, "Add")
+    is_step = number(a) is not None or (inner is not None and inner[0].op == "Mul")
+    return a * b + c if is_step and number(c) is not None and may_fuse(node.output) else None
 
 
 @rules.on("Add", "Sub", "Mul", "Div")

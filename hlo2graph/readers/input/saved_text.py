@@ -49,6 +49,15 @@ _REPR = (
     r"(?=b['\"]|['\"](?:\\n| )*(?:HloModule |module |#loc|func\.func |name: |\{\\n))"
     rf"b?(?:{_STRING}|'(?:[^'\\\n]++|\\.)*+')(?=[ \t]*$)"
 )
+# HLO may start at its first computation, or be one instruction and nothing else.
+_SKIP = r"(?:\s++|//.*+|/\*.*?\*/)*+"
+_INSTRUCTION = rf"(?:ROOT\s+)?%?[\w.-]++\s*=\s*[(\s]*+{_SKIP}(?:\w++\[|\))"
+_NO_HEADER = re.compile(
+    r"^(?P<prefix>[ \t]*+)"
+    rf"(?P<hlo>ENTRY\s|%?[\w.-]++\s*+(?:\([^\n]*->[^\n]*?)?\{{{_SKIP}{_INSTRUCTION})",
+    re.MULTILINE,
+)
+_ONE_INSTRUCTION = re.compile(rf"\A(?P<prefix>)(?P<hlo>{_SKIP}{_INSTRUCTION}.*\w\(.*\s*\Z)")
 _NOT_CODE = re.compile(rf"{_STRING}?|//.*|/\*.*?(?:\*/|$)")
 
 
@@ -92,8 +101,8 @@ def programs(text: str) -> Iterator[Program | bytes]:
         else:
             program, at = _program(text, match, lines_before)
             yield program
-    if not at and re.search(r"^[ \t]*ENTRY\s", text, re.MULTILINE):  # HLO may go without its header
-        yield Program("hlo", re.sub(r"(?m)^ *(```|~~~).*", "", text), whole=True)
+    if not at and (match := _NO_HEADER.search(text) or _ONE_INSTRUCTION.search(text)):
+        yield _program(text, match, text.count("\n", 0, match.start()))[0]
 
 
 def _plain(text: str) -> str:

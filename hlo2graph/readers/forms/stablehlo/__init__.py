@@ -41,7 +41,8 @@ def read(data: mlir.Source | str, *, entry: str | None = None) -> Module:
         devices=replicas * partitions,
     )
     named = zip(module.inputs, boundary.input_shapes(program, main), strict=True)
-    module.inputs = [replace(port, shape=shape) for port, shape in named]
+    lacking = boundary.closed_over(main)
+    module.inputs = [replace(x, shape=shape, closed_over=x.leaf in lacking) for x, shape in named]
     return module
 
 

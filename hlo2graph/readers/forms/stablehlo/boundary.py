@@ -86,6 +86,13 @@ def input_shapes(program: Program, function: Op) -> list[Shape]:
     return [named(value, shape) for value in block.arguments for shape in leaves(value.type)]
 
 
+def closed_over(function: Op) -> set[int]:
+    """The numbers of the arrays among the arguments that JAX has marked as its constants."""
+    pairs = zip(_arguments(function), function.regions[0][0].arguments, strict=True)
+    marks = [given.get("jax.const") for given, value in pairs for _ in leaves(value.type)]
+    return {leaf for leaf, mark in enumerate(marks) if mark}
+
+
 def producer(program: Program) -> str:
     if "jax.uses_shape_polymorphism" in program.attributes:
         return "JAX"
