@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
+from hlo2graph.hlo.mesh import Mesh
 from hlo2graph.hlo.shape import Shape, Type, format_type
 from hlo2graph.names import Namespace
 
@@ -128,6 +129,9 @@ class Module:
     form: str = ""  # the container, in words, such as "HloSnapshot"
     producer: str = ""  # "JAX", "TensorFlow" or "PyTorch/XLA", where the file shows it
     devices: int = 1  # replicas times partitions
+    mesh: Mesh = field(default_factory=Mesh)
+    # The inputs, by leaf, that all rows of a freed batch share although they look like one row.
+    shared: frozenset[int] = frozenset()
     # The arguments of a snapshot, or the examples that were traced, by leaf. Some may be absent.
     recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)
     aliases: dict[str, int] = field(default_factory=dict)  # more names that bind a leaf

@@ -2,7 +2,7 @@
 
 Opcodes have XLA's names. Lists are tuples of Python ints, and enums are XLA's upper-case names.
 A reader gives every attribute declared here, defaults included. It drops those that cannot change
-a value on one device (sharding, precision hints, `indices_are_sorted`), and keeps any that it does
+a value (hints on sharding and precision, `indices_are_sorted`), and keeps any that it does
 not know under its own name, so that conversion refuses it.
 
 Both readers, the verifier, the printer, the costs and the drawings follow these declarations.
@@ -186,6 +186,9 @@ _CUSTOM = (
     _optional("has_side_effect", "custom_call_has_side_effect", "custom_call_has_side_effect"),
     _optional("backend_config"),
     _optional("computations", "called_computations"),
+    # Only where code for each of several devices begins or ends: a Sharding for each operand, or
+    # None for one that is not understood, and Shardy's names for the axes of the mesh.
+    *map(_optional, ("shardings", "manual_axes")),
 )
 declare("custom-call", "custom", None, *_CUSTOM)
 declare("after-all", "", None, flops=0, mlir="after_all create_token")
@@ -199,12 +202,20 @@ _ALGORITHM = Attribute("algorithm", "rng_algorithm", mlir="rng_algorithm", choic
 declare("rng-bit-generator", "", 1, _ALGORITHM)
 declare("rng-get-and-update-state", "", 0, "delta", mlir="xla.rng_get_and_update_state")
 
-_GROUPS = "replica_groups"  # a tuple of tuples of device ids; empty: all devices
+# Replica groups are tuples of ids, and none stands for one group of all. With a channel, or with
+# global ids, they count other things than replicas: `transforms/mesh/collectives.py` says which.
+_CHANNEL = _optional("channel_id")
+_GROUPS = "replica_groups", _CHANNEL, _optional("use_global_device_ids")
 declare("partition-id replica-id", "", 0)
-declare("all-reduce all-reduce-start reduce-scatter", "", None, "to_apply", _GROUPS)
-declare("all-gather all-gather-start all-to-all", "", None, _GROUPS, flops=0)
-declare("collective-broadcast ragged-all-to-all", "", None, _GROUPS)
-declare("collective-permute collective-permute-start", "", None, "source_target_pairs", flops=0)
+declare("all-reduce all-reduce-start", "", None, "to_apply", *_GROUPS)
+declare("reduce-scatter", "", None, "to_apply", *_GROUPS, "dimensions")
+declare("all-gather all-gather-start", "", None, *_GROUPS, "dimensions", flops=0)
+# With no dimension, operand i goes to device i. Only StableHLO joins along another than it splits.
+_SPLIT = _optional("dimensions"), _optional("concat_dimensions")
+declare("all-to-all", "", None, *_GROUPS, *_SPLIT, flops=0)
+declare("collective-broadcast ragged-all-to-all", "", None, *_GROUPS)
+_PAIRS = "source_target_pairs", _CHANNEL
+declare("collective-permute collective-permute-start", "", None, *_PAIRS, flops=0)
 declare("all-gather-done all-reduce-done collective-permute-done", "", 1, flops=0)
 
 # StableHLO's ops that HLO lacks. The dynamic ones take sizes as rank-1 operands, in StableHLO's

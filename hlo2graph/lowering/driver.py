@@ -49,9 +49,6 @@ def lower(module: Module) -> Graph:
 def inline(module: Module, *inputs: Value) -> list[Value]:
     """Lower a module into the graph being built."""
     lowerer = _Lowerer(bounded.is_bounded(module))
-    if module.devices > 1:
-        reason = f"the program is for {module.devices} devices, and a graph runs on one"
-        lowerer.obstacles[reason] = Obstacle(reason, "export it again for one device", 1)
     by_leaf = {w.leaf: g.constant(w.value, name=w.name) for w in module.weights}
     for spec, x in zip(module.inputs, inputs, strict=True):
         if spec.leaf is not None:

@@ -5,14 +5,15 @@ Each gives a module with the same meaning, or refuses. `verify` still runs the o
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
+from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module
-
-PASSES: list[Callable[[Module], Module]] = []
 
 
 def apply(module: Module) -> Module:
-    for run in PASSES:
-        module = run(module)
+    ops = (op for computation in module.computations for op in computation.instructions)
+    if any("shardings" in op.attributes for op in ops):
+        raise ConversionError(
+            f"the program holds code for each of {module.devices} devices",
+            fix="export it again for one device",
+        )
     return module

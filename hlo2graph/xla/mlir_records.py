@@ -55,3 +55,4 @@ class Block:
 class Program:
     attributes: dict[str, Any]
     functions: dict[str, Op]
+    meshes: dict[str, str]  # the text of each `sdy.mesh`

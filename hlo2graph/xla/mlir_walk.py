@@ -35,7 +35,9 @@ def program(module: ir.Module) -> tuple[Program, list[Op]]:
         if _is(op, "func.func"):
             function = walk.op(op.operation)
             walk.functions[function.attributes["sym_name"]] = function
-    return Program(walk.attributes(root), walk.functions), walk.large
+    meshes = [walk.attributes(op.operation) for op in inside if _is(op, "sdy.mesh")]
+    texts = {mesh["sym_name"]: mesh["mesh"] for mesh in meshes}
+    return Program(walk.attributes(root), walk.functions, texts), walk.large
 
 
 def leave_in_source(

@@ -9,7 +9,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Value
 from hlo2graph.hlo import Instruction, leaves
 from hlo2graph.hlo.dtypes import S64, U32
-from hlo2graph.lowering.registry import Function, Tree, flatten, lowers, refuses, unflatten
+from hlo2graph.lowering.registry import Tree, flatten, lowers, refuses, unflatten
 
 Groups: TypeAlias = tuple[tuple[int, ...], ...]
 
@@ -47,9 +47,7 @@ def device_id(op: Instruction) -> Value:
     *("all-reduce", "all-reduce-start", "reduce-scatter"),
     *("all-gather", "all-to-all", "collective-broadcast"),
 )
-def among_one(
-    op: Instruction, *operands: Tree, replica_groups: Groups, to_apply: Function | None = None
-) -> Tree:
+def among_one(op: Instruction, *operands: Tree, replica_groups: Groups, **_: object) -> Tree:
     """Each gives its operands back. StableHLO lets a reduction widen their type."""
     _require_one_device(replica_groups)
     pairs = zip(flatten(operands), leaves(op.shape), strict=True)
@@ -57,13 +55,17 @@ def among_one(
 
 
 @lowers("all-gather-start")
-def all_gather_start(op: Instruction, *operands: Value, replica_groups: Groups) -> Tree:
+def all_gather_start(
+    op: Instruction, *operands: Value, replica_groups: Groups, **_: object
+) -> Tree:
     _require_one_device(replica_groups)
     return unflatten(op.shape, iter(operands * 2))
 
 
 @lowers("collective-permute", "collective-permute-start")
-def collective_permute(op: Instruction, *operands: Value, source_target_pairs: Groups) -> Tree:
+def collective_permute(
+    op: Instruction, *operands: Value, source_target_pairs: Groups, **_: object
+) -> Tree:
     """A device that nobody sends to gets zeros."""
     _require_one_device(source_target_pairs)
     results = [x if source_target_pairs else g.full(x.shape, 0, x.dtype) for x in operands]
@@ -84,7 +86,12 @@ def transfer_done(op: Instruction, started: tuple[Tree, ...]) -> Tree:
 
 @lowers("ragged-all-to-all")
 def ragged_all_to_all(
-    op: Instruction, x: Value, output: Value, *offsets_and_sizes: Value, replica_groups: Groups
+    op: Instruction,
+    x: Value,
+    output: Value,
+    *offsets_and_sizes: Value,
+    replica_groups: Groups,
+    **__: object,
 ) -> Value:
     """Copies runs of rows of `x` into `output`."""
     _require_one_device(replica_groups)

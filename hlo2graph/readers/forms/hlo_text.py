@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, opcodes
 from hlo2graph.readers.forms import proto
+from hlo2graph.readers.forms.devices import Stated
 from hlo2graph.readers.forms.proto.module import ELIDED_TARGET
 from hlo2graph.xla import child, hlo, versions
 
@@ -39,12 +40,9 @@ def read(text: str, *, whole: bool = True) -> Module:
         if error.fix is not None:  # an abort, and not the parser's complaint
             raise
         raise _syntax_error(error.reason, lines) from None
-    module = proto.read(serialized, form="HLO text")
     header = text.lstrip().partition("\n")[0]
-    module.devices = max(
-        module.devices, _count("replica_count", header) * _count("num_partitions", header)
-    )
-    return module
+    counts = _count("replica_count", header), _count("num_partitions", header)
+    return proto.read(serialized, "HLO text", Stated(*counts))
 
 
 def _count(name: str, header: str) -> int:

@@ -80,8 +80,6 @@ def test_shard_map_on_one_device():
 @pytest.mark.parametrize(
     ("lines", "message"),
     [
-        (["ROOT y = f32[3,2] all-reduce(x), replica_groups={{0,1}}, to_apply=add"], "device"),
-        (["ROOT y = f32[3,2] collective-permute(x), source_target_pairs={{0,3}}"], "device"),
         (["t = token[] after-all()", "ROOT y = (f32[2], token[]) infeed(t)"], "infeed.*host"),
         (
             ["t = token[] after-all()", "o = token[] outfeed(x, t)", "ROOT y = f32[3,2] abs(x)"],

@@ -175,8 +175,10 @@ def test_replica_groups_and_devices():
         "r = f32[4] all-reduce(x), to_apply=add, replica_groups=[2,2]<=[2,2]T(1,0)",
         before=ADD,
     )
-    module = load(serialized(text))
-    assert (module.entry.root.attributes["replica_groups"], module.devices) == (((0, 2), (1, 3)), 4)
+    with pytest.warns(match="out0 combine: each gets a leading axis of 4"):
+        module = load(serialized(text))
+    *_, each_device, _ = module.computations
+    assert (each_device.root.attributes["replica_groups"], module.devices) == (((0, 2), (1, 3)), 4)
 
 
 def test_a_field_that_may_change_a_value_is_kept():

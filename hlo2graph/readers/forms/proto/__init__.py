@@ -10,6 +10,8 @@ from google.protobuf.message import DecodeError
 
 from hlo2graph.hlo import Module, Original
 from hlo2graph.hlo.shape_rules import Malformed
+from hlo2graph.readers.forms import devices
+from hlo2graph.readers.forms.devices import Stated
 from hlo2graph.readers.forms.proto import wire
 from hlo2graph.readers.forms.proto.module import malformed, read_module
 from hlo2graph.readers.forms.proto.schema import Proto, message_class
@@ -31,20 +33,25 @@ def _starts_a_message(data: memoryview) -> bool:
     return bytes(data[:1]) in _STARTS
 
 
-def read(data: bytes | memoryview, form: str | None = None) -> Module:
-    """Large constants become views of `data`. `form` names the container that it came from."""
+def read(data: bytes | memoryview, form: str | None = None, stated: Stated | None = None) -> Module:
+    """Large constants become views of `data`.
+
+    `form` names the container that it came from, and `stated` is what that says of its devices.
+    """
+    stated = stated or Stated()
     layers = _layers(memoryview(data))
     serialized = layers[-1]
     rest, detached = wire.detach(serialized, _LITERALS, RAW_FIELDS)
     module = read_module(
         _parse("HloModuleProto", rest),
         {place[:2]: payload for place, payload in detached.items()},
+        stated,
         original=Original("hlo", serialized.tobytes),
         form=form or FORMS[len(layers) - 1],
     )
     if len(layers) == len(FORMS):
         module.recorded_inputs = _recorded_inputs(layers[0], module)
-    return module
+    return devices.applied(module, stated)
 
 
 def _layers(data: memoryview) -> list[memoryview]:

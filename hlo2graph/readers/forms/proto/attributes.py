@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,8 +11,8 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from hlo2graph.hlo import Computation, Instruction, WindowDim, dtypes, leaves, opcodes
 from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.readers.forms import backend_config
+from hlo2graph.readers.forms.devices import notations
 from hlo2graph.readers.forms.proto.schema import Proto, enum_name
-from hlo2graph.readers.input import limits
 
 Attributes = dict[str, Any]
 Reader = Callable[[Proto], Attributes]
@@ -192,27 +191,26 @@ def _config(proto: Proto, payloads: Sequence[bytes]) -> bytes:
 
 
 def _replica_groups(proto: Proto) -> Attributes:
-    if proto.HasField("iota_collective_device_list"):
-        return {"replica_groups": _iota_groups(proto.iota_collective_device_list)}
+    try:
+        if proto.HasField("iota_collective_device_list"):
+            short = proto.iota_collective_device_list
+            devices = notations.iota(short.iota_reshape_dims, short.iota_transpose_perm)
+            return _rows(devices, short.num_replica_groups, short.num_devices_per_group)
+        if proto.HasField("mesh_axes_replica_group_list"):
+            grid = notations.proto_grid(proto.mesh_axes_replica_group_list.mesh)
+            parts = notations.proto_parts(grid, proto.mesh_axes_replica_group_list.axes)
+            return _rows(grid.arranged((), parts), -1, notations.parts_size(parts))
+    except (LookupError, ValueError, ZeroDivisionError):
+        raise Malformed("the sizes of its replica groups do not agree") from None
     groups = proto.collective_device_list.replica_groups or proto.replica_groups
     return {
         "replica_groups": tuple(tuple(group.replica_ids) for group in groups),
-        **_present(proto, "mesh_axes_replica_group_list"),
         **dict.fromkeys(_unknown(proto.collective_device_list).values(), True),
     }
 
 
-def _iota_groups(iota: Proto) -> tuple[tuple[int, ...], ...]:
-    sizes = iota.num_replica_groups, iota.num_devices_per_group
-    if not 0 < math.prod(sizes) <= limits.DEVICES:
-        raise Malformed(f"its replica groups hold {math.prod(sizes)} devices")
-    try:
-        devices = np.arange(math.prod(sizes)).reshape(iota.iota_reshape_dims)
-        return tuple(
-            map(tuple, devices.transpose(iota.iota_transpose_perm).reshape(sizes).tolist())
-        )
-    except ValueError:
-        raise Malformed("the sizes of its replica groups do not agree") from None
+def _rows(devices: Sequence[int], *sizes: int) -> Attributes:
+    return {"replica_groups": tuple(map(tuple, np.reshape(devices, sizes).tolist()))}
 
 
 def _pairs(proto: Proto) -> Attributes:
@@ -227,6 +225,7 @@ _BY_ATTRIBUTE: dict[str, Reader] = {
     "lhs_batch": lambda p: _dot_numbers(p.dot_dimension_numbers),
     "replica_groups": _replica_groups,
     "source_target_pairs": _pairs,
+    "concat_dimensions": lambda p: {"concat_dimensions": ()},
 }
 _BY_OPCODE: dict[str, Reader] = {
     "compare": _compare,

@@ -13,6 +13,7 @@ from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.hlo.verify import check_instruction
 from hlo2graph.names import Namespace
 from hlo2graph.readers.binding.signature import plain_module, producer_of, recursive
+from hlo2graph.readers.forms.devices import MANUAL, MESHES, Stated, notations
 from hlo2graph.readers.forms.ordering import needs_first
 from hlo2graph.readers.forms.proto.attributes import OLD_COMPARISONS, read_attributes
 from hlo2graph.readers.forms.proto.schema import Proto
@@ -35,15 +36,16 @@ _ELIDED_IN_PROTO = Elided(
 )
 
 
-def read_module(proto: Proto, detached: Detached, **fields: Any) -> Module:
-    reader = _Reader(proto, detached)
+def read_module(proto: Proto, detached: Detached, stated: Stated, **fields: Any) -> Module:
+    """The module. What it says of its devices goes into `stated`."""
+    _state_devices(proto, stated)
+    reader = _Reader(proto, detached, stated)
     entry = reader.read_entry()
     return plain_module(
         _printable(proto.name) or "main",
         entry,
         input_names=_input_names(entry, reader.parameter_names),
         producer=_producer(proto, entry),
-        devices=count_devices(proto),
         **fields,
     )
 
@@ -56,9 +58,10 @@ def malformed(detail: str) -> ConversionError:
 
 
 class _Reader:
-    def __init__(self, module: Proto, detached: Detached) -> None:
+    def __init__(self, module: Proto, detached: Detached, stated: Stated) -> None:
         self.module = module
         self.detached = detached
+        self.stated = stated
         self.computations: dict[int, Computation] = {}
         self.names = Namespace(".")
         self.computation_names = Namespace(".")
@@ -152,6 +155,10 @@ class _Reader:
             op.opcode, op.attributes = "constant", {"value": _ELIDED_IN_TEXT}
         elif opcode == "parameter":
             self.parameter_names[op] = _parameter_name(proto)
+        if proto.HasField("sharding"):
+            self.stated.gspmd[op] = proto.sharding
+        if opcode in ("call", "custom-call") and MANUAL in proto.frontend_attributes.map:
+            self.stated.shardy[op] = dict(proto.frontend_attributes.map)
         check_instruction(op)
         return op
 
@@ -187,13 +194,20 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else "".join(c if c.isprintable() else "_" for c in text)
 
 
-def count_devices(module: Proto) -> int:
-    """The proto does not state its partitions, but its shardings show them."""
+def _state_devices(module: Proto, stated: Stated) -> None:
+    """The proto need not state its partitions, but its shardings show them."""
     shardings = [module.spmd_output_sharding, *module.spmd_parameters_shardings]
     for computation in module.computations:
         shardings += [op.sharding for op in computation.instructions if op.HasField("sharding")]
-    assigned = module.device_assignment.replica_count * module.device_assignment.computation_count
-    return max(1, assigned, *map(_devices, shardings))
+    assigned = module.device_assignment
+    stated.replicas = max(stated.replicas, assigned.replica_count)
+    stated.partitions = max(
+        stated.partitions, assigned.computation_count, *map(_devices, shardings)
+    )
+    stated.grids = notations.shardy_grids(module.frontend_attributes.map.get(MESHES, ""))
+    if module.HasField("spmd_output_sharding"):
+        stated.parameters = module.spmd_parameters_shardings
+        stated.result = module.spmd_output_sharding
 
 
 def _devices(sharding: Proto) -> int:

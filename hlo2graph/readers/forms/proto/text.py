@@ -13,7 +13,6 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module
 from hlo2graph.readers.forms import proto
 from hlo2graph.readers.forms.proto.attributes import RETIRED_FIELDS
-from hlo2graph.readers.forms.proto.module import count_devices
 from hlo2graph.readers.forms.proto.schema import Proto, message_class
 
 Path = tuple[str, ...]  # of field names, from the top message down
@@ -91,19 +90,7 @@ def _message(paths: set[Path]) -> Proto:
 def _read(message: Proto, paths: set[Path], syntax: str) -> Module:
     for path in sorted(paths):
         _refuse_unknown(message.DESCRIPTOR, path)
-    inner: Proto = getattr(message, "hlo", message)
-    inner = getattr(inner, "hlo_module", inner)
-    # We keep too little of a sharding for XLA to accept it, and it changes no value.
-    devices = count_devices(inner)
-    inner.ClearField("spmd_output_sharding")
-    inner.ClearField("spmd_parameters_shardings")
-    inner.ClearField("device_assignment")
-    for computation in inner.computations:
-        for instruction in computation.instructions:
-            instruction.ClearField("sharding")
-    module = proto.read(message.SerializeToString(), f"{message.DESCRIPTOR.name} as {syntax}")
-    module.devices = devices
-    return module
+    return proto.read(message.SerializeToString(), f"{message.DESCRIPTOR.name} as {syntax}")
 
 
 def _refuse_unknown(descriptor: Any, path: Path) -> None:

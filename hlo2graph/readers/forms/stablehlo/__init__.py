@@ -10,6 +10,8 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, Original
 from hlo2graph.names import listing
 from hlo2graph.readers.binding.signature import plain_module, recursive
+from hlo2graph.readers.forms import devices
+from hlo2graph.readers.forms.devices import notations
 from hlo2graph.readers.forms.ordering import needs_first
 from hlo2graph.readers.forms.stablehlo import boundary, control, custom_calls, ops, retired, shapes
 from hlo2graph.readers.forms.stablehlo.builder import Reader
@@ -23,12 +25,14 @@ def read(data: mlir.Source | str, *, entry: str | None = None) -> Module:
     source = data.encode(errors="replace") if isinstance(data, str) else data
     program = mlir.parse(source)
     entry = _choose_entry(program, entry)
-    reader = Reader(_RULES)
+    reader = Reader(_RULES, _stated(program))
     for name in needs_first([entry], lambda name: _callees(_function(program, name)), recursive):
         reader.function(name, program.functions[name])
     main = program.functions[entry]
-    counts = [program.attributes.get(f"mhlo.num_{what}", 1) for what in ("replicas", "partitions")]
-    replicas, partitions = (count if isinstance(count, int) else 1 for count in counts)
+    given = zip(
+        reader.functions[entry].parameters, main.attributes.get("arg_attrs", ()), strict=False
+    )
+    reader.stated.gspmd |= {x: _text(attributes.get("mhlo.sharding")) for x, attributes in given}
     module = plain_module(
         program.attributes.get("sym_name", entry),
         reader.functions[entry],
@@ -38,12 +42,30 @@ def read(data: mlir.Source | str, *, entry: str | None = None) -> Module:
         form=_form(source),
         aliases=boundary.written_names(source, main),
         producer=boundary.producer(program),
-        devices=replicas * partitions,
     )
     named = zip(module.inputs, boundary.input_shapes(program, main), strict=True)
     lacking = boundary.closed_over(main)
     module.inputs = [replace(x, shape=shape, closed_over=x.leaf in lacking) for x, shape in named]
-    return module
+    return devices.applied(module, reader.stated)
+
+
+def _stated(program: Program) -> devices.Stated:
+    said = program.attributes
+    counts = [said.get(f"mhlo.num_{what}", 1) for what in ("replicas", "partitions")]
+    replicas, partitions = (max(count, 1) if isinstance(count, int) else 1 for count in counts)
+    frontend = said.get("mhlo.frontend_attributes")
+    grids = notations.shardy_grids(
+        str(frontend.get(devices.MESHES)) if isinstance(frontend, dict) else ""
+    )
+    grids |= {name: notations.shardy_grid(text) for name, text in program.meshes.items()}
+    shardings = said.get("mhlo.spmd_parameters_shardings")
+    parameters = list(map(_text, shardings)) if isinstance(shardings, tuple) else []
+    result = _text(said.get("mhlo.spmd_output_sharding"))
+    return devices.Stated(replicas, partitions, grids, parameters=parameters, result=result)
+
+
+def _text(attribute: object) -> str | None:
+    return attribute if isinstance(attribute, str) else None
 
 
 def _form(source: mlir.Source) -> str:

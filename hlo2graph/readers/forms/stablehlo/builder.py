@@ -10,8 +10,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Computation, Instruction, Metadata, Shape, Type
+from hlo2graph.hlo import Computation, Instruction, Metadata, Shape, Type, draft
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.readers.forms.devices import MANUAL, Stated
 from hlo2graph.readers.forms.stablehlo import branches, quantized
 from hlo2graph.xla.mlir_records import Block, Op, Value
 
@@ -45,8 +46,8 @@ class Rules(dict[str, Rule]):
 
 
 class Reader:
-    def __init__(self, rules: Mapping[str, Rule]) -> None:
-        self.rules = rules
+    def __init__(self, rules: Mapping[str, Rule], stated: Stated) -> None:
+        self.rules, self.stated = rules, stated
         self.functions: dict[str, Computation] = {}
         self.numbers = itertools.count()
 
@@ -58,39 +59,18 @@ class Reader:
         self.functions[key] = draft.finish(draft.run(block))
 
 
-class Draft:
+class Draft(draft.Draft):
     """One computation in the making, and the instruction that stands for each MLIR value."""
 
     def __init__(self, reader: Reader, name: str, outer: Draft | None = None) -> None:
-        self.reader, self.name, self.outer = reader, name, outer
-        self.parameters: list[Instruction] = []
-        self.instructions: list[Instruction] = []
+        super().__init__(name, reader.numbers)
+        self.reader, self.outer = reader, outer
         self.values: dict[Value, Instruction] = {}
-        self.metadata: Metadata = outer.metadata if outer else Metadata()
-
-    def add(self, opcode: str, shape: Type, /, *operands: Instruction, **given: Any) -> Instruction:
-        name = f"{opcode}.{next(self.reader.numbers)}"
-        self.instructions.append(Instruction(name, opcode, shape, operands, given, self.metadata))
-        return self.instructions[-1]
-
-    def constant(self, value: Any, dtype: DType) -> Instruction:
-        array = np.array(value, dtype)
-        return self.add("constant", Shape(dtype, array.shape), value=array)
+        self.metadata = outer.metadata if outer else Metadata()
 
     def convert(self, x: Instruction, dtype: DType) -> Instruction:
         shape = array_type(x)
         return x if shape.dtype == dtype else self.add("convert", replace(shape, dtype=dtype), x)
-
-    def pack(self, parts: Sequence[Instruction]) -> Instruction:
-        return self.add("tuple", tuple(part.shape for part in parts), *parts)
-
-    def unpack(self, whole: Instruction) -> list[Instruction]:
-        assert isinstance(whole.shape, tuple)
-        return [self.add("get-tuple-element", t, whole, index=i) for i, t in enumerate(whole.shape)]
-
-    def parameter(self, shape: Type) -> Instruction:
-        self.parameters.append(self.add("parameter", shape, number=len(self.parameters)))
-        return self.parameters[-1]
 
     def take(self, values: Iterable[Value]) -> None:
         for value in values:
@@ -124,10 +104,6 @@ class Draft:
                 self.values.update(zip(step.results, self._read(step), strict=True))
         return [self.get(value) for value in block.ops[-1].operands]
 
-    def finish(self, results: Sequence[Instruction]) -> Computation:
-        root = results[0] if len(results) == 1 else self.pack(results)
-        return Computation(self.name, self.parameters, self.instructions, root)
-
     def _read(self, op: Op) -> Sequence[Instruction]:
         site = Site(self, op, [self.get(value) for value in op.operands], dict(op.attributes))
         dialect, _, short = op.name.partition(".")
@@ -139,7 +115,15 @@ class Draft:
             raise ConversionError(f"a {op.name} in {self.name} is malformed: {error!r}") from error
         if not isinstance(made, Instruction):
             return made
+        if made.opcode in ("call", "custom-call"):
+            self._note_shardings(made, op.attributes)
         return [made] if len(op.results) == 1 else self.unpack(made)
+
+    def _note_shardings(self, made: Instruction, attributes: Mapping[str, Any]) -> None:
+        if isinstance(sharding := attributes.get("mhlo.sharding"), str):
+            self.reader.stated.gspmd[made] = sharding
+        if isinstance(said := attributes.get("mhlo.frontend_attributes"), dict) and MANUAL in said:
+            self.reader.stated.shardy[made] = {name: str(text) for name, text in said.items()}
 
 
 @dataclass(slots=True)

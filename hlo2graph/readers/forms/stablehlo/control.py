@@ -7,6 +7,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from hlo2graph.hlo import Computation, Instruction, dtypes
+from hlo2graph.hlo.mesh import TO_SHARD, TO_WHOLE
+from hlo2graph.readers.forms.devices import IN, MANUAL, OUT, edge_call
 from hlo2graph.readers.forms.stablehlo.builder import Draft, Rules, Site, array_type
 from hlo2graph.xla.mlir_records import Block, Value
 
@@ -65,7 +67,25 @@ def conditional(s: Site) -> Instruction | Sequence[Instruction]:
     return s.emit("conditional", branches=tuple(branches))
 
 
-@reads("fusion", "sdy.named_computation", "sdy.manual_computation", "async_start")
+@reads("sdy.manual_computation")
+def manual_computation(s: Site) -> Instruction | Sequence[Instruction]:
+    """Code for each device, in the form that it has in HLO: a call between two custom calls."""
+    b, stated = s.draft, s.draft.reader.stated
+    said = {key: s.take(key.removeprefix("xla.sdy.")) for key in (IN, OUT, MANUAL)}
+    if stated.devices == 1 and "mesh<" not in said[IN] + said[OUT]:
+        return in_place(s)
+    body = s.region()
+    body.name = body.name.replace("region", "manual_computation")
+    types = tuple(parameter.shape for parameter in body.parameters)
+    cut = edge_call(b, TO_SHARD[0], types, *s.operands)
+    result = b.add("call", body.root.shape, *b.unpack(cut), to_apply=body)
+    shards = [result] if len(s.op.results) == 1 else b.unpack(result)
+    joined = edge_call(b, TO_WHOLE[0], s.shape, *shards)
+    stated.shardy |= {cut: said, joined: said}
+    return joined
+
+
+@reads("fusion", "sdy.named_computation", "async_start")
 def in_place(s: Site) -> Instruction | Sequence[Instruction]:
     """A region that simply runs, unless it sees only one device's share of its operands."""
     if not s.op.regions:
@@ -82,6 +102,9 @@ def in_place(s: Site) -> Instruction | Sequence[Instruction]:
     "async_done",
     "cf.arguments",
     "domain",
+    # Shardy's own collectives act on whole arrays, of which they change only the sharding.
+    *("sdy.all_gather", "sdy.all_reduce", "sdy.all_slice", "sdy.all_to_all", "sdy.reduce_scatter"),
+    *("sdy.collective_permute", "sdy.replicated_to_unreduced", "sdy.sharded_to_unreduced"),
     "sdy.data_flow_edge",
     "sdy.func_data_flow_edge",
     "sdy.propagation_barrier",

@@ -211,22 +211,33 @@ def rng(s: Site) -> Instruction:
 def collective(s: Site) -> Instruction:
     if not isinstance(groups := s.take("replica_groups"), np.ndarray):
         return s.unknown()
-    # In a group of one device, the dimension along which the devices share changes nothing.
-    for name in ("all_gather_dim", "concat_dimension", "scatter_dimension", "split_dimension"):
-        s.take(name)
-    s.take("split_count")
-    rows = tuple(tuple(device for device in row if device >= 0) for row in groups.tolist())
     opcode = s.op.name.partition(".")[2].replace("_", "-")
-    if not s.op.regions:
-        return s.emit(opcode, replica_groups=rows)
-    _promote(s, range(len(s.operands)))
-    return s.emit(opcode, to_apply=s.region(), replica_groups=rows)
+    rows = tuple(tuple(device for device in row if device >= 0) for row in groups.tolist())
+    attributes: dict[str, Any] = {"replica_groups": rows, "channel_id": _channel(s)}
+    attributes["use_global_device_ids"] = "use_global_device_ids" in s.attributes
+    for name in ("all_gather_dim", "scatter_dimension", "split_dimension"):
+        if name in s.attributes:
+            attributes["dimensions"] = (s.take(name),)
+    if opcode == "all-to-all":
+        joined, count = (s.take("concat_dimension"),), s.take("split_count")
+        attributes["concat_dimensions"] = joined * (
+            count > 1 and joined != attributes["dimensions"]
+        )
+    if s.op.regions:
+        _promote(s, range(len(s.operands)))
+        attributes["to_apply"] = s.region()
+    return s.emit(opcode, **attributes)
 
 
 @reads("collective_permute")
 def collective_permute(s: Site) -> Instruction:
     pairs = tuple(map(tuple, s.take("source_target_pairs").tolist()))
-    return s.emit("collective-permute", source_target_pairs=pairs)
+    return s.emit("collective-permute", source_target_pairs=pairs, channel_id=_channel(s))
+
+
+def _channel(s: Site) -> int:
+    found = re.search(r"handle = (\d+)", str(s.take("channel_handle")))
+    return int(found[1]) if found else 0
 
 
 @reads("infeed", "outfeed", "send", "recv")
