@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from hlo2graph.backends.legalize import Kernels, legalize
-from hlo2graph.graph import Graph, Rule
+from hlo2graph.backends.legalize import Kernels, guard_sizes, legalize
+from hlo2graph.graph import Graph, Rule, contracts
 from hlo2graph.optimize import Pass
 
 Step: TypeAlias = Callable[[Graph], Graph]
@@ -39,6 +39,7 @@ class Target:
 
     def legal(self, graph: Graph) -> Graph:
         """The graph in the ops and types that `write` takes."""
+        graph = guard_sizes(contracts.keep(graph, contracts.SHARED))
         for step in self.before:
             graph = step(graph)
         graph = legalize(graph, self.name, self.kernels, self.special)

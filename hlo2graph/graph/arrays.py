@@ -29,6 +29,8 @@ from hlo2graph.graph.sizes import Size, Sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S32, S64, DType
 
+_STEPS = 200  # in the arithmetic on one shape
+
 
 def cast(x: Value, dtype: DType) -> Value:
     return e.Cast(x, dtype=dtype)
@@ -188,7 +190,7 @@ def scalar(x: Value) -> bool | int | float | None:
 
 def to_sizes(x: Value, *, signed: bool = False) -> Sizes:
     """The elements of a small integer array as sizes, with a variable for each one not known."""
-    if (known := known_sizes(x)) is not None:
+    if (known := known_sizes(_as_shape(x))) is not None:
         return tuple(known.flat)
     if x.op == "Reshape" or (x.op == "Cast" and x.inputs[0].dtype == S32 and x.dtype == S64):
         return to_sizes(x.inputs[0], signed=signed)
@@ -196,6 +198,29 @@ def to_sizes(x: Value, *, signed: bool = False) -> Sizes:
         return tuple(size for part in x.inputs for size in to_sizes(part, signed=signed))
     if x.op == "Add" and x.rank == 1 and all(part.shape == x.shape for part in x.inputs):
         return tuple(map(operator.add, *(to_sizes(part, signed=True) for part in x.inputs)))
+    return bound_sizes(x, signed=signed)
+
+
+def _as_shape(x: Value) -> Value:
+    """`x` traced again as arithmetic that does not wrap, if it is made of sizes alone."""
+    order, stack = {}, [x]
+    while stack:
+        y = stack.pop()
+        if known_sizes(y) is not None:
+            order[y] = y
+        elif not (y.traits.on_sizes or y.traits.elementwise) or len(order) + len(stack) > _STEPS:
+            return x
+        elif pending := [z for z in y.inputs if z not in order]:
+            stack += [y, pending[0]]
+        else:
+            current().in_shape = True
+            order[y] = y.traits(*(order[z] for z in y.inputs), **y.attrs)
+            current().in_shape = False
+    return order[x]
+
+
+def bound_sizes(x: Value, *, signed: bool = False) -> Sizes:
+    """A variable for each element. This suits any integer, where `to_sizes` is for a shape."""
     if (found := current().recall(("sizes", x, signed))) is None:
         (count,) = sizes.static((sizes.product(x.shape),))
         found = tuple(sizes.fresh(signed=signed) for _ in range(count))

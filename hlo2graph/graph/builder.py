@@ -44,6 +44,7 @@ class Builder:
     scopes: list[OpenGraph] = field(default_factory=list)
     origin: Instruction | None = None
     uses: Counter[Value] = field(default_factory=Counter)
+    in_shape: bool = False  # the integers that are being traced are a shape, so they do not wrap
     # During a rewrite: the old node that is being traced again, and what each new value replaces.
     replaying: Node | None = None
     replaced: dict[Value, list[Value]] = field(default_factory=lambda: defaultdict(list))
@@ -104,7 +105,7 @@ def emit(name: str, inputs: Sequence[Value], dtype: DType, shape: Sizes, /, **at
     if foldable and all(map(is_small, (*inputs, node.output))):
         if (array := evaluate(node)) is not None:
             return constant(array)
-        if (symbolic := evaluate_sizes(node)) is not None:
+        if (symbolic := evaluate_sizes(node, builder.in_shape)) is not None:
             return from_sizes(symbolic, dtype)
     return builder.record(node)[0]
 

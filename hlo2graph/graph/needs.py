@@ -14,7 +14,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Graph, Node, Value
+from hlo2graph.graph import Graph, Node, Value, sizes
 from hlo2graph.hlo import dtypes
 
 
@@ -25,11 +25,14 @@ class Need(enum.Flag):
     EXACT = enum.auto()  # it rounds as the program's steps do, so whole numbers stay whole
     SIGN = enum.auto()  # a zero has its sign
     DEEP = enum.auto()  # the first two hold for the terms of a dense layer before it too
-    ALL = TAILS | RANGE | EXACT | SIGN | DEEP
+    SAME = enum.auto()  # it is compared with what may be the same computation, so must round alike
+    ALL = TAILS | RANGE | EXACT | SIGN | DEEP | SAME
 
 
 _SMALL = Need.TAILS | Need.DEEP
 _EDGES = _SMALL | Need.RANGE
+_ODD = _SMALL | Need.SIGN | Need.SAME
+_ANYTHING = ~Need.SAME  # of one value
 _ORDER = Need.TAILS | Need.RANGE | Need.EXACT
 
 # For each op, what it needs of its operands, and which needs of its result it hands on to them.
@@ -41,20 +44,21 @@ _DEMANDS = {
         ("MaxPool AveragePool SumPool Resize ScatterRows FFT", Need.NONE, ~Need.SIGN),
         ("MatMul Gemm Conv ConvTranspose Attention", Need.NONE, ~Need.SIGN),
         # These go through zero with a moderate slope.
-        ("Tanh Sin Sinh Atan Asinh Erf Expm1 Gelu Silu", Need.NONE, _SMALL | Need.SIGN),
+        ("Tanh Sin Sinh Atan Asinh Erf Expm1 Gelu Silu", Need.NONE, _ODD),
         # These make a small relative error of a small absolute one.
-        ("Exp Cos Cosh Erfc Sigmoid Softmax LogSoftmax LSTM IsNaN", Need.NONE, Need.NONE),
+        ("Exp Cos Cosh Erfc Sigmoid Softmax LogSoftmax", Need.NONE, Need.SAME),
+        ("LSTM IsNaN", Need.NONE, Need.NONE),
         ("LayerNormalization RMSNormalization BatchNormalization", Need.NONE, Need.TAILS),
         ("Equal Less LessOrEqual Greater GreaterOrEqual ArgMax ArgMin TopK", _ORDER, Need.NONE),
         ("Floor Ceil Sign", _ORDER, Need.SIGN),
         ("Round Quantize", Need.EXACT, Need.SIGN),
-        ("Log", _EDGES | Need.EXACT, Need.NONE),
+        ("Log", _EDGES | Need.EXACT, Need.SAME),
         ("Sqrt", _EDGES, Need.ALL),
         ("Log1p Asin Acos Atanh Acosh", Need.RANGE, Need.ALL),
     ]
     for op in ops.split()
 }
-_PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Attention")
+PRODUCTS = ("MatMul", "Gemm", "Conv", "ConvTranspose", "Attention")
 _ROOTS = ("Sqrt", "Rsqrt", "Pow")
 _ORDINARY = 1e-2  # beside a number of this size, an error of one rounding of 1 does not show
 _LARGE = 1e3  # and times a factor of this size, it does
@@ -63,13 +67,13 @@ _STEPS = 8  # back from an operand, to see what it is
 
 
 def needs_in(graph: Graph, of_outputs: Need = Need.NONE) -> dict[Value, Need]:
-    """The needs of each float that a graph reads."""
+    """The needs of each value of a graph."""
     found: dict[Value, Need] = {}
     sources: dict[Value, list[Value]] = defaultdict(list)
     for node in graph.walk():
         for y, x in _wiring(node):
             sources[y].append(x)
-    pending = [(y, of_outputs) for y in graph.outputs]
+    pending = [(y, of_outputs & _ANYTHING) for y in graph.outputs]
     pending += [(y, Need.NONE) for node in graph.walk() for y in node.outputs]
     while pending:
         y, need = pending.pop()
@@ -97,7 +101,7 @@ def _wiring(node: Node) -> Iterator[tuple[Value, Value]]:
 
 
 def _demands(node: Node, need: Need) -> Iterator[tuple[Value, Need]]:
-    default = (Need.NONE, Need.ALL) if node.traits.moves else (Need.ALL, Need.NONE)
+    default = (Need.NONE, Need.ALL) if node.traits.moves else (_ANYTHING, Need.ALL)
     is_product = node.op == "Pow" and g.scalar(node.inputs[1]) in (1, 2, 3, 4)
     own, passed = _DEMANDS.get("Mul" if is_product else node.op, default)
     for position, x in enumerate(node.inputs):
@@ -111,22 +115,40 @@ def _refined(node: Node, position: int, need: Need) -> Need:
     match node.op:
         case "Cast" if not dtypes.is_float(node.output.dtype):
             return _ORDER
+        case "Sub" if Need.EXACT in need and _may_be_twins(x, other):
+            return need | Need.SAME
         case "Add" | "Sub":
             return _shifted(need, other)
         case "Max" | "Clip" if _magnitudes(other)[0] >= _ORDINARY and _is_unsigned(other):
             return need & ~(_SMALL | Need.SIGN)
         case "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual":
-            least = _magnitudes(other)[0]
-            return Need.NONE if least == np.inf else _shifted(need, other)
+            if _magnitudes(other)[0] == np.inf:
+                return Need.NONE
+            return need | Need.SAME if _may_be_twins(x, other) else _shifted(need, other)
         case "Sqrt" | "Rsqrt" | "Pow" if _is_variance(x):
             return Need.NONE
         case "Div" if position == 1:
             return Need.NONE if _is_norm(x) else need | _EDGES | Need.SIGN
         case "Mul" | "Div":
             return _scaled(need, x, other, divides=node.op == "Div")
-        case op if op in _PRODUCTS and (position < 2 or op == "Attention"):
+        case op if op in PRODUCTS and (position < 2 or op == "Attention"):
             return _mixed(need if len(node.inputs) < 3 else _shifted(need, node.inputs[2]), other)
     return need
+
+
+def _may_be_twins(a: Value, b: Value) -> bool:
+    """Whether both are computed, and one is not just picked from the other, as a maximum is."""
+    if sizes.product(_source(a).shape) != sizes.product(_source(b).shape):
+        return False
+    a, b = _picked_from(a), _picked_from(b)
+    return a is not b and not any(x.const is not None or x.name for x in (a, b))
+
+
+def _picked_from(x: Value) -> Value:
+    for _ in range(_STEPS):
+        if x.node is not None and (x.traits.exact or x.op == "Cast") and len(x.node.data) == 1:
+            x = x.node.data[0]
+    return x
 
 
 def _shifted(need: Need, offset: Value) -> Need:
@@ -158,7 +180,7 @@ def _mixed(need: Need, weights: Value) -> Need:
     sample = _sample(weights)
     if sample is not None and not is_coarse(sample):
         need &= ~Need.EXACT
-    return need if Need.DEEP in need or _is_unsigned(weights) else need & Need.EXACT
+    return need if Need.DEEP in need or _is_unsigned(weights) else need & (Need.EXACT | Need.SAME)
 
 
 def is_coarse(array: np.ndarray) -> bool:

@@ -7,6 +7,7 @@ tells only that they are not provably so. Each backend computes a size where it 
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -190,6 +191,34 @@ def minimum(a: Size, b: Size) -> Size:
     if never_negative(a - b):
         return b
     return a if never_negative(b - a) else _of(Call("min", *sorted((a, b), key=str)))
+
+
+def positive_part(size: Size) -> Size:
+    """`max(size, 0)`, where each dimension of the model's inputs is taken to be at least 1."""
+    if _lowest(size) >= 0:
+        return size
+    return 0 if _lowest(-size) >= 0 else maximum(size, 0)
+
+
+def _lowest(size: Size) -> float:
+    total = 0.0
+    for atoms, factor in _terms(size).items():
+        ends = [_lowest_atom(atom) for atom in atoms]
+        if atoms and (factor < 0 or (len(atoms) > 1 and min(ends) < 0)):
+            return -math.inf
+        total += factor * math.prod(ends)
+    return total
+
+
+def _lowest_atom(atom: Atom) -> float:
+    if isinstance(atom, Var):
+        return -math.inf if atom.signed else int(bool(atom.name))
+    left, right = _lowest(atom.left), _lowest(atom.right)
+    if atom.function != "floordiv":
+        return max(left, right) if atom.function == "max" else min(left, right)
+    if isinstance(atom.right, int) and right > 0 and left > -math.inf:
+        return left // right
+    return 0 if min(left, right) >= 0 else -math.inf
 
 
 def variables(tree: Any) -> Iterator[Var]:

@@ -10,6 +10,7 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Value
 from hlo2graph.hlo import Computation, dtypes, leaves
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.lowering import associativity
 from hlo2graph.lowering.registry import ELEMENTWISE, Function, flatten, result_shape
 
 KEEP_A_SCALAR = {"reshape", "broadcast", "transpose"}
@@ -94,19 +95,5 @@ def probe(function: Function, arrays: Sequence[np.ndarray]) -> list[np.ndarray] 
     return results if len(results) == len(graph.outputs) else None
 
 
-def looks_associative(combiner: Function) -> bool:
-    """Whether a tree may stand for XLA's left-to-right order. The spec allows either."""
-    types = parameter_types(combiner)
-    a, b, c = np.random.default_rng(0).integers(-3, 5, (3, len(types) // 2, 64))
-    ab, bc = probe(combiner, [*a, *b]), probe(combiner, [*b, *c])
-    if ab is None or bc is None:
-        return False
-    left, right = probe(combiner, [*ab, *c]), probe(combiner, [*a, *bc])
-    return all(map(_close, left or (), right or ()))
-
-
-def _close(x: np.ndarray, y: np.ndarray) -> bool:
-    if dtypes.is_integer(x.dtype) or x.dtype == dtypes.PRED:
-        return np.array_equal(x, y)
-    slack = 1e-5 if x.dtype.itemsize > 2 else 0.05
-    return np.allclose(x.astype(complex), y.astype(complex), slack, slack, equal_nan=True)
+def is_associative(combiner: Function) -> bool:
+    return associativity.is_associative(traced(combiner))

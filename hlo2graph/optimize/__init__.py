@@ -53,6 +53,7 @@ PASSES: list[Pass] = [
     sweep(
         "trip counts", _SHAPES, algebra.rules, ranges.rules, carried_values.counting, needs=_LOOPS
     ),
+    sweep("sum pools", convolutions.sums),
     Pass("equal weights", equal_weights.share),
     sweep("folding", _SIMPLE, attention.normal_form),
     sweep("resizes", _SHAPES, resize.rules, needs=["Gather", "MatMul", "Expand"]),

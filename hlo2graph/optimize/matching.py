@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 import ml_dtypes
+import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.evaluate import SMALL
+from hlo2graph.graph.needs import Need, is_coarse
 from hlo2graph.graph.sizes import Sizes
 from hlo2graph.hlo.dtypes import F16
-from hlo2graph.optimize.driver import gave_up, is_kept, is_private
+from hlo2graph.optimize.driver import gave_up, is_kept, is_private, tolerates
 from hlo2graph.optimize.simplify.constants import without_repeats
 from hlo2graph.optimize.views.axes import View, unmoved
 
@@ -101,12 +103,21 @@ def cone(node: Node, *leaves: Value) -> Counter[Value] | None:
 
 
 def is_enclosed(node: Node, *leaves: Value | View) -> bool:
-    """Whether nothing else reads a pattern's values, so that a fused op would repeat no work."""
+    """Whether nothing else reads a pattern's values, so that a fused op would repeat no work.
+
+    An equal pattern elsewhere may not be enclosed, so neither counts if the two may be compared.
+    """
     sources = [x.source if isinstance(x, View) else x for x in leaves]
     if (reads := cone(node, *sources)) is None:
         return False
     ends = set(map(unmoved, sources))
-    return all(is_private(x, count) or unmoved(x) in ends for x, count in reads.items())
+    alone = all(is_private(x, count) or unmoved(x) in ends for x, count in reads.items())
+    return alone and tolerates(node.output, Need.SAME)
+
+
+def may_scale(weights: np.ndarray, y: Value) -> bool:
+    """Whether the factor of a layer's result `y` may go into its weights, which rounds them."""
+    return tolerates(y, Need.SAME | Need.EXACT if is_coarse(weights) else Need.SAME)
 
 
 def padded(shape: Sizes, rank: int) -> Sizes:

@@ -38,6 +38,7 @@ _SAMPLES = {
     ),
     "MaxPool": lambda x: g.MaxPool(x, kernel=(3, 2), dilations=(1, 1), **SLIDE),
     "AveragePool": lambda x: g.AveragePool(x, kernel=(3, 2), count_padding=False, **SLIDE),
+    "SumPool": lambda x: g.SumPool(x, kernel=(3, 2), **SLIDE),
     "Resize": lambda x: g.Resize(x, shape=(9, 3), mode="linear", align_corners=False),
     "Softmax": lambda x: g.Softmax(x, axis=1),
     "LogSoftmax": lambda x: g.LogSoftmax(x, axis=2),

@@ -7,10 +7,10 @@ from typing import TypeAlias
 
 from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
-from hlo2graph.graph import Graph, Node, Value
+from hlo2graph.graph import Graph, Node, Value, sizes
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import F32, F64, S8, S16, S32, S64, U8, U16, U32, U64, DType
+from hlo2graph.hlo.dtypes import F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64, DType
 
 # For each op that the target has, the types in which it gives the graph's meaning.
 Kernels: TypeAlias = Mapping[str, Collection[DType]]
@@ -87,6 +87,12 @@ def computed_in(node: Node, other: DType, offset: int = 0) -> list[Value]:
         return g.cast(x, other) + offset if offset else g.cast(x, other)
 
     results = g.apply(node, *(convert(i, x) for i, x in enumerate(node.inputs)))
+    if node.traits.reduces and node.traits.ordered and not sizes.is_static(node.inputs[0].shape):
+        if dtype == PRED:  # of no elements, the result is an end of the other type
+            return [results[0] > 0]
+        if dtypes.is_integer(dtype) and not offset:
+            bound = g.Max if node.op == "ReduceMax" else g.Min
+            results = (bound(results[0], dtypes.limits(dtype)[bound is g.Min]),)
     return [
         g.cast(y + offset if offset and old.dtype == dtype else y, old.dtype)
         for old, y in zip(node.outputs, results, strict=True)

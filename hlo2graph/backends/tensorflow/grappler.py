@@ -25,6 +25,9 @@ _MERGES = {
     "Log": {"Add", "Softmax"},
     "Not": {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"},
     "Reciprocal": {"Reciprocal"},
+    # The remapper takes these for a GELU, a leaky ReLU or a norm, if the numbers are roughly right.
+    **dict.fromkeys(("Erf", "Erfc", "Tanh", "Max"), _PRODUCTS),
+    "Rsqrt": {"Add"},
 }
 
 

@@ -37,9 +37,9 @@ KERNELS = table(
     ("ReduceSum ReduceProd CumSum ScatterRows", _NUMBERS - {F16, BF16}),
     ("MatMul", {S32, S64, *_FLOATS}),
     ("Gemm Conv MaxPool", _FLOATS),
-    ("ReduceMean Softmax LogSoftmax Gelu ConvTranspose AveragePool FFT", {F32, F64}),
+    ("ReduceMean Softmax LogSoftmax ConvTranspose AveragePool FFT", {F32, F64}),
     ("RandomUniform RandomNormal", {F32, F64}),
-    ("BatchNormalization Resize", {F32}),
+    ("BatchNormalization Resize Gelu", {F32}),  # the constants of its Gelu are f32
     ("Range", {S32, S64}),
 )
 

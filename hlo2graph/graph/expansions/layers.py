@@ -146,6 +146,14 @@ def average_pool(x: Value, *, count_padding: bool, **layout: Any) -> Value:
     return total(x) / total(g.full((1, 1, *x.shape[2:]), 1, x.dtype))
 
 
+@expands("SumPool")
+def sum_pool(x: Value, *, kernel: Ints, **layout: Ints) -> Value:
+    planes = g.unsqueeze(g.grouped(x, [0, 1], *([axis] for axis in range(2, x.rank))), 1)
+    ones = g.full((1, 1, *kernel), 1, x.dtype)
+    y = g.Conv(planes, ones, dilations=(1,) * len(kernel), groups=1, **layout)
+    return g.Reshape(y, shape=(*x.shape[:2], *y.shape[2:]))
+
+
 @expands("Resize")
 def resize(x: Value, *, shape: Ints, mode: str, align_corners: bool) -> Value:
     for axis, (old, new) in enumerate(zip(sizes.static(x.shape[2:]), shape, strict=True), 2):

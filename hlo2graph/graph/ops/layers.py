@@ -19,7 +19,7 @@ from hlo2graph.hlo.dtypes import F32, F64, DType
 def window_count(padded: Size, kernel: Size, stride: Size, dilation: Size) -> Size:
     """How many windows fit along an axis."""
     count = (padded - (kernel - 1) * dilation - 1) // stride + 1
-    return max(count, 0) if isinstance(count, int) else count
+    return sizes.positive_part(count)
 
 
 def _slid(
@@ -101,17 +101,17 @@ def MaxPool(
     return emit("MaxPool", [x], x.dtype, shape, **attrs)
 
 
-def _average_pool(
-    x: np.ndarray, *, kernel: Ints, strides: Ints, low: Ints, high: Ints, count_padding: bool
-) -> Any:
-    def sums(image: np.ndarray) -> Any:
-        image = np.pad(image, np.transpose([(0, 0, *low), (0, 0, *high)]))
-        for axis, (size, stride) in enumerate(zip(kernel, strides, strict=True), 2):
-            windows = np.lib.stride_tricks.sliding_window_view(image, size, axis)
-            image = windows[(slice(None),) * axis + (slice(None, None, stride),)].sum(-1)
-        return image
+def _sum_pool(x: np.ndarray, *, kernel: Ints, strides: Ints, low: Ints, high: Ints) -> np.ndarray:
+    x = np.pad(x, np.transpose([(0, 0, *low), (0, 0, *high)]))
+    for axis, (size, stride) in enumerate(zip(kernel, strides, strict=True), 2):
+        windows = np.lib.stride_tricks.sliding_window_view(x, size, axis)
+        x = windows[(slice(None),) * axis + (slice(None, None, stride),)].sum(-1)
+    return x
 
-    return sums(x) / (np.prod(kernel) if count_padding else sums(np.ones_like(x)))
+
+def _average_pool(x: np.ndarray, *, count_padding: bool, **layout: Ints) -> Any:
+    count = np.prod(layout["kernel"]) if count_padding else _sum_pool(np.ones_like(x), **layout)
+    return _sum_pool(x, **layout) / count
 
 
 @op(on_images=True, numpy=_average_pool)
@@ -122,6 +122,13 @@ def AveragePool(
     shape = (*x.shape[:2], *_slid(x, kernel, strides, (1,) * len(kernel), low, high))
     attrs = {"kernel": kernel, "strides": strides, "low": low, "high": high}
     return emit("AveragePool", [x], x.dtype, shape, **attrs, count_padding=count_padding)
+
+
+@op(on_images=True, numpy=_sum_pool)
+def SumPool(x: Value, *, kernel: Ints, strides: Ints, low: Ints, high: Ints) -> Value:
+    """With the same limits. Unlike an average times the count, it is exact on whole numbers."""
+    shape = (*x.shape[:2], *_slid(x, kernel, strides, (1,) * len(kernel), low, high))
+    return emit("SumPool", [x], x.dtype, shape, kernel=kernel, strides=strides, low=low, high=high)
 
 
 @op(on_images=True)

@@ -35,7 +35,7 @@ def reduce(
     if len(dimensions) == 1 and (found := _arg_extreme(to_apply, xs, inits, dimensions[0])):
         return found
     combine = functools.partial(vectorize.each, to_apply)
-    return tuple(fold(combine, xs, inits, dimensions, vectorize.looks_associative(to_apply)))
+    return tuple(fold(combine, xs, inits, dimensions, vectorize.is_associative(to_apply)))
 
 
 def split_operands(

@@ -94,5 +94,5 @@ def combine_rows(
         ys = [g.ScatterRows(x, rows, u, reduction=name, unique=unique) for x, u, name in triples]
     else:
         combine = functools.partial(vectorize.each, combiner)
-        ys = scatter_sorted(combine, xs, rows, updates, size, vectorize.looks_associative(combiner))
+        ys = scatter_sorted(combine, xs, rows, updates, size, vectorize.is_associative(combiner))
     return [g.narrow(y, 0, 0, size) for y in ys]

@@ -38,7 +38,7 @@ def reduce_window(op: Instruction, *operands: Value, to_apply: Function, window:
         totals = [_monoid_window(name, x, window) for name, x in zip(names, xs, strict=True)]
         return tuple(map(with_init, names, inits, totals))
     combine = functools.partial(vectorize.each, to_apply)
-    associative = vectorize.looks_associative(to_apply)
+    associative = vectorize.is_associative(to_apply)
     if associative and (running := _running(xs[0], window)):
         return tuple(combine(*inits, *prefixes(combine, xs, *running)))
     tiles = [_tiles(x, init, window) for x, init in zip(xs, inits, strict=True)]
@@ -118,9 +118,7 @@ def _pool(name: str, x: Value, window: Window, moving: list[int]) -> Value:
     }
     if name == "Add":
         wide = image if image.dtype == dtypes.F64 else g.cast(image, dtypes.F32)
-        y = g.cast(
-            g.AveragePool(wide, **layout, count_padding=True) * sizes.product(kernel), x.dtype
-        )
+        y = g.cast(g.SumPool(wide, **layout), x.dtype)
     else:
         layout["dilations"] = tuple(dim.window_dilation for dim in dims)
         y = g.MaxPool(image, **layout) if name == "Max" else -g.MaxPool(-image, **layout)

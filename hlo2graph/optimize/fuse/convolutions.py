@@ -10,13 +10,32 @@ import numpy as np
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.evaluate import evaluate
-from hlo2graph.optimize.driver import Rules, is_kept, is_private, may_fuse, may_round, named_after
-from hlo2graph.optimize.matching import either, is_close, multiples, number, vector_along
+from hlo2graph.graph.needs import Need
+from hlo2graph.optimize.driver import (
+    Rules,
+    is_kept,
+    is_private,
+    may_fuse,
+    may_round,
+    named_after,
+    tolerates,
+)
+from hlo2graph.optimize.matching import either, is_close, may_scale, multiples, number, vector_along
 from hlo2graph.optimize.simplify.constants import known
 
+sums = Rules()
 rules = Rules()
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+
+@sums.on("SumPool")
+def sum_as_average(node: Node) -> Value | None:
+    """Runtimes have a kernel for the average, but 27 / 49 * 49 is not 27."""
+    count = math.prod(node.attrs["kernel"])
+    if count.bit_count() == 1 or tolerates(node.output, Need.EXACT):
+        return g.AveragePool(*node.inputs, **node.attrs, count_padding=True) * count
+    return None
 
 
 @rules.on("Conv", "MaxPool", "AveragePool")
@@ -111,6 +130,8 @@ def _scaled(conv: Value, factors: np.ndarray, shift: np.ndarray | None = None) -
     if kernel.const is None or is_kept(kernel) or not is_private(kernel) or not may_fuse(conv):
         return None
     if len(arrays) < len(biases) or not np.isfinite(factors).all():
+        return None
+    if not may_scale(kernel.const, conv):
         return None
     spatial = (1,) * (kernel.rank - 2)
     if conv.op == "Conv":

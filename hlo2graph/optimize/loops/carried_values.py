@@ -122,7 +122,7 @@ def _trips(test: Value, counters: dict[Value, tuple[Value, int]], own: set[Value
     if counter.dtype == S64 and (sign < 0 or not isinstance(first, int) or first < 0):
         return None  # the distance might not fit
     first, last = (
-        g.to_sizes(x, signed=True)[0] if size is None else size
+        g.bound_sizes(x, signed=True)[0] if size is None else size
         for x, size in ((start, first), (limit, last))
     )
     return sizes.maximum(sign * (last - first), 0)

@@ -6,9 +6,10 @@ import math
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.graph.needs import Need
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, PRED, S32
-from hlo2graph.optimize.driver import Rules, is_private, may_fuse, may_round
+from hlo2graph.optimize.driver import Rules, is_private, may_fuse, may_round, tolerates
 from hlo2graph.optimize.matching import either, is_close, multiples, number
 
 rules = Rules()
@@ -109,7 +110,8 @@ def mean(node: Node) -> Value | None:
             (x,) = total.inputs
             count = sizes.product([x.shape[axis] for axis in total.attrs["axes"]])
             if isinstance(count, int) and is_close(factor, 1 / count, x):
-                return g.ReduceMean(x, **total.attrs)
+                is_same = node.op == "Div" or tolerates(node.output, Need.SAME)
+                return g.ReduceMean(x, **total.attrs) if is_same else None
     return None
 
 

@@ -6,8 +6,17 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
-from hlo2graph.optimize.driver import Rules, is_kept, is_private, may_fuse, may_round, named_after
-from hlo2graph.optimize.matching import either, is_swap, swapped, vector_along
+from hlo2graph.graph.needs import Need
+from hlo2graph.optimize.driver import (
+    Rules,
+    is_kept,
+    is_private,
+    may_fuse,
+    may_round,
+    named_after,
+    tolerates,
+)
+from hlo2graph.optimize.matching import either, is_swap, may_scale, swapped, vector_along
 from hlo2graph.optimize.simplify.constants import known
 
 outer_products = Rules()
@@ -74,6 +83,8 @@ def scaled_layer(node: Node) -> Value | None:
             arrays = [array for y in vectors if y is not None and (array := known(y)) is not None]
             if w.const is None or is_kept(w) or not is_private(w) or len(arrays) < len(vectors):
                 continue
+            if not may_scale(w.const, node.output):
+                continue
             combine = np.multiply if node.op == "Mul" else np.divide
             with np.errstate(all="ignore"):
                 scaled = [combine(array, arrays[0]) for array in (w.const, *arrays[1:])]
@@ -110,6 +121,8 @@ def gemm(node: Node) -> Value | None:
         if product.op != "MatMul" or product.rank != 2 or not may_round(product):
             continue
         if is_private(product) and (bias := vector_along(other, 1, product)) is not None:
+            if not tolerates(node.output, Need.SAME):
+                return None
             a, b = product.inputs
             named_after(product)
             return g.Gemm(a, b.inputs[0] if is_swap(b) else b, bias, transpose_b=is_swap(b))

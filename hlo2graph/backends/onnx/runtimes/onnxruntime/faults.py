@@ -42,6 +42,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return expand(node)
         case "RMSNormalization" if opset < 23 and dtype == F32:  # in the form that it fuses
             (x, scale), axis = node.inputs, node.attrs["axis"]
+            x = g.Max(x, x) if x.op == "Sub" else x  # it would take any for x - mean(x)
             power = g.ReduceMean(g.Pow(x, 2), axes=range(axis, x.rank), keepdims=True)
             return x / g.Sqrt(power + node.attrs["epsilon"]) * scale
         case "FFT" if opset >= 17:  # its DFT loses three digits unless the length is a power of two

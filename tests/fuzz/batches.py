@@ -1,0 +1,153 @@
+"""Runs `hazards` against XLA, many in one model: `python -m tests.fuzz.batches FIRST COUNT`.
+
+The programs of a batch share no value, so each is converted as it would be alone. Where one differs
+from XLA, it is run again in float32 and float64, and on inputs that are a few roundings away. It is
+wrong only where it is much further from XLA than those results are from each other.
+"""
+
+import argparse
+
+import jax
+import numpy as np
+import onnxruntime
+
+import hlo2graph
+from hlo2graph.parity import runners
+from tests.fuzz.hazards import WIDTH, Hazard
+from tests.fuzz.program import Dice
+
+SIZE = 25
+_TOLERANCES = {np.float32: 1e-4, np.float64: 1e-10}
+_NEARBY = 6  # inputs
+
+
+def converted(seeds, to, dtype, lengths, options):
+    def run(*pairs):
+        return [Hazard(seed)(*pair) for seed, pair in zip(seeds, pairs, strict=True)]
+
+    shape = (2, *(lengths if len(lengths) == 1 else jax.export.symbolic_shape("n")), WIDTH)
+    pairs = [(jax.ShapeDtypeStruct(shape, dtype),) * 2] * len(seeds)
+    with jax.enable_x64(dtype == np.float64):
+        source = jax.export.export(jax.jit(run, keep_unused=True))(*pairs).mlir_module()
+    return hlo2graph.convert(source.encode(), to=to, **options)
+
+
+def by_xla(seed, x):
+    """One op at a time, so that all programs share what XLA has compiled."""
+    with jax.enable_x64(x.dtype == np.float64), jax.disable_jit():
+        return [np.asarray(y) for y in jax.tree.leaves(Hazard(seed)(*[jax.device_put(x)] * 2))]
+
+
+def loaded(model, to):
+    """An ONNX model is run with the runtime's optimizer on, and off."""
+    if to != "onnx":
+        return {to: runners.load(model)}
+    levels, found = onnxruntime.GraphOptimizationLevel, {}
+    for name, level in (("optimized", levels.ORT_ENABLE_ALL), ("plain", levels.ORT_DISABLE_ALL)):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level, options.intra_op_num_threads = level, 1
+        options.log_severity_level = 4
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        names = [x.name for x in session.get_inputs()]
+        found[name] = lambda xs, s=session, n=names: s.run(None, dict(zip(n, xs, strict=True)))
+    return found
+
+
+def faults(seeds, to="onnx", dtype=np.float32, lengths=(5,), **options):
+    """A line for each program that comes out wrong. With several lengths, it is dynamic."""
+    given = {n: [Hazard(seed).input(n, dtype) for seed in seeds] for n in lengths}
+    try:
+        runs = loaded(converted(seeds, to, dtype, lengths, options), to)
+        results = {
+            n: {how: iter(run([x for x in xs for _ in "ab"])) for how, run in runs.items()}
+            for n, xs in given.items()
+        }
+    except Exception as error:
+        if len(seeds) == 1:
+            return [f"{story(seeds[0])}: {' '.join(str(error).split())[:300]}"]
+        halves = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]
+        return [line for half in halves for line in faults(half, to, dtype, lengths, **options)]
+    lines = {}
+    for length, xs in given.items():
+        for seed, x in zip(seeds, xs, strict=True):
+            want, noise = by_xla(seed, x), None
+            for how, outputs in results[length].items():
+                got = [np.asarray(next(outputs)) for _ in want]
+                if _difference(got, want, dtype):
+                    noise = noise or _noise(seed, x)
+                    if found := _difference(got, want, dtype, noise):
+                        lines[seed] = f"{story(seed)}: {how}, at length {length}: {found}"
+    return list(lines.values())
+
+
+def _difference(got, want, dtype, noise=None):
+    for a, b, spread in zip(got, want, noise or [0] * len(want), strict=True):
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            return f"{a.dtype}{a.shape} for {b.dtype}{b.shape}"
+        rounding = _TOLERANCES[dtype] * (1 + np.abs(b)) if b.dtype.kind == "f" else 0
+        gaps = _gaps(a, b)
+        wrong = (gaps > 0) & ~(gaps <= np.nan_to_num(rounding, posinf=0) + 16 * spread)
+        if wrong.any():
+            return f"{a[wrong][0]} for {b[wrong][0]}, in {wrong.sum()} of {wrong.size}"
+    return None
+
+
+def _gaps(a, b):
+    a, b = np.asarray(a, float), np.asarray(b, float)
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gaps)
+
+
+def _noise(seed, x):
+    """For each element of a program's results: how far rounding alone moves it."""
+    random, shake, samples = np.random.default_rng(0), 1e-6 * (Hazard(seed).values != "whole"), []
+    for trial in range(_NEARBY):
+        near = (x * random.normal(1, shake * trial, x.shape)).astype(np.float32)
+        pairs = zip(by_xla(seed, near), by_xla(seed, near.astype(np.float64)), strict=True)
+        samples.append([_rounding(narrow, wide, x.dtype) for narrow, wide in pairs])
+    return [np.max(gaps, 0) for gaps in zip(*samples, strict=True)]
+
+
+def _rounding(narrow, wide, dtype):
+    """That of float64 is in proportion, unless float32 has nothing left to measure it by."""
+    gaps = _gaps(narrow, wide)
+    if dtype == np.float32:
+        return gaps
+    return np.where(gaps > 0.01 * np.abs(np.nan_to_num(wide * 1.0)), np.inf, gaps * 2.0**-26)
+
+
+def story(seed):
+    hazard, x = Hazard(seed), jax.ShapeDtypeStruct((2, 5, WIDTH), np.float32)
+    jax.eval_shape(hazard, x, x)
+    return f"{seed} ({hazard.values}: {' '.join(hazard.story)})"
+
+
+def batch(number, to):
+    """The programs of one batch, and how they are converted."""
+    dice = Dice(number)
+    settings = {"dtype": np.float64} if dice.chance(0.2) else {}
+    settings |= {"lengths": (1, dice.pick([2, 3, 40]))} if dice.chance(0.2) else {}
+    settings |= dice.pick([{}] * 8 + [{"optimize": False}, {"strict": True}])
+    settings |= {"opset": dice.pick([13, 17, 23])} if to == "onnx" and dice.chance(0.3) else {}
+    return list(range(number * SIZE, (number + 1) * SIZE)), settings
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int, help="the number of the first batch")
+    parser.add_argument("count", type=int, help=f"batches, of {SIZE} programs each")
+    parser.add_argument("--to", default="onnx")
+    given, wrong = parser.parse_args(), 0
+    jax.config.update("jax_disable_most_optimizations", True)
+    for number in range(given.first, given.first + given.count):
+        seeds, settings = batch(number, given.to)
+        for line in faults(seeds, given.to, **settings):
+            wrong += 1
+            print(line, settings, flush=True)
+    print(f"{wrong} of {given.count * SIZE} programs came out wrong for {given.to}")
+    return bool(wrong)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
