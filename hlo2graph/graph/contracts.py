@@ -72,5 +72,11 @@ def _may_cancel(norm: Node) -> bool:
     return x.op not in PRODUCTS or (x.inputs[1].const is not None and is_coarse(x.inputs[1].const))
 
 
+def _centred_first(norm: Node, x: Value, *vectors: Value) -> Value:
+    scale, bias, mean, variance = vectors
+    centred, zeros = x - g.along(mean, 1, x.rank), g.full(mean.shape, 0, x.dtype)
+    return g.apply(norm, centred, scale, bias, zeros, variance)[0]
+
+
 # These hold in every runtime.
-SHARED = [Contract("BatchNormalization", None, expanded, _may_cancel)]
+SHARED = [Contract("BatchNormalization", None, _centred_first, _may_cancel)]

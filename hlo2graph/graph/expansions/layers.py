@@ -51,7 +51,7 @@ def layer_norm(x: Value, scale: Value, *bias: Value, axis: int, epsilon: float) 
 @expands("BatchNormalization")
 def batch_norm(x: Value, *vectors: Value, epsilon: float) -> Value:
     scale, bias, mean, variance = (g.along(vector, 1, x.rank) for vector in vectors)
-    return (x - mean) * (scale * g.Rsqrt(variance + epsilon)) + bias
+    return (x if g.scalar(mean) == 0 else x - mean) * (scale * g.Rsqrt(variance + epsilon)) + bias
 
 
 @expands("Gemm")
