@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -80,8 +81,12 @@ def by_noise(
             ours = _root_mean_square(np.minimum(np.maximum(error - atol, 0) / size, 1)[inexact])
             if ours > _TIMES_MEAN_NOISE * _root_mean_square(relative[inexact]) + rtol:
                 wrong, typical = error > atol + rtol * size, rtol
-    noise = np.maximum.reduce([np.zeros(want.shape), *noises])
-    return Allowance(error, size, wrong, typical, _is_noise(error, noise, size, allowed, wrong))
+    if typical >= _MOST and not wrong.any():  # with that much allowed, agreeing shows nothing
+        return Allowance(error, size, error > atol + rtol * size, typical, is_noise=True)
+    felt = np.minimum(allowed / 2, atol + _TIMES_NOISE * rtol * size)
+    flips = [np.where(x > felt, x / size if rtol else 1, 0) for x in noises]
+    is_noise = _is_noise(error / size, flips, wrong)
+    return Allowance(error, size, wrong, typical, is_noise)
 
 
 def _scale(
@@ -101,22 +106,24 @@ def _scale(
         pairs = zip(_slices(noise**2, noise > 0), _slices(seen, noise > 0), strict=True)
         shown = np.full(own.shape, overall)
         for (square, count), (each, _) in pairs:
-            # Few samples may all be small by chance: m of them by a factor f, once in f**m times.
-            luck = (_SELDOM * own.size) ** (1 / np.maximum(each * count, 1))
-            shown = np.minimum(shown, np.maximum(luck, _TIMES_NOISE) * np.sqrt(square) / rtol)
+            shown = np.minimum(shown, _luck(each * count, own.size) * np.sqrt(square) / rtol)
         scale = np.maximum(scale, shown)
     return np.maximum(np.where(own > 0, scale, overall), np.finfo(float).tiny)
 
 
-def _is_noise(
-    error: np.ndarray, noise: np.ndarray, size: np.ndarray, allowed: np.ndarray, wrong: np.ndarray
-) -> bool:
+def _is_noise(error: np.ndarray, flips: Sequence[np.ndarray], wrong: np.ndarray) -> bool:
     """Near a threshold, rounding flips some elements in XLA's answers, and others in a model's."""
-    flips = noise > allowed / 2
-    if not flips.any() or not wrong.any() or wrong.sum() > 3 * flips.sum() + 3:
+    if not (seen := sum(np.unique(x[x > 0]).size for x in flips)) or not wrong.any():
         return False
-    worst = min((error / size)[wrong].max(), 1)
-    return not allowed.any() or bool(worst <= _TIMES_NOISE * (noise / size)[flips].max())
+    furthest = np.maximum.reduce(flips)
+    if wrong.sum() > 3 * np.count_nonzero(furthest) + 3:
+        return False
+    return bool(min(error[wrong].max(), 1) <= _luck(seen, 1) * furthest.max())
+
+
+def _luck(samples: Any, elements: int) -> Any:
+    """How far noise may exceed its samples: m of them are all f times too small once in f**m."""
+    return np.maximum((_SELDOM * elements) ** (1 / np.maximum(samples, 1)), _TIMES_NOISE)
 
 
 def _slices(

@@ -110,6 +110,8 @@ def _examine(
         return Report(runner.runtime, runs, warnings), failing
     warnings += [*_weaknesses(judge, list(done), seeded=trials.given is None), *_gaps(trials)]
     unjudged = report.unjudged(_unproved(judge, done))
+    if not unjudged and (doubt := report.unjudged(runs[0].outputs)):
+        warnings.append(f"on {first.origin}, {doubt}")
     return Report(runner.runtime, runs, warnings, unjudged, trials.coverage.unreached), None
 
 

@@ -46,7 +46,11 @@ def undo(module: Any) -> None:
 
 
 def _fusion(op: Any) -> list[Any]:
-    block = op.regions[0].blocks[0]
+    return spliced(op.regions[0].blocks[0], op)
+
+
+def spliced(block: Any, op: Any) -> list[Any]:
+    """Move a block's operations before `op`, to run on its operands. Returns their results."""
     for argument, operand in zip(block.arguments, op.operands, strict=True):
         argument.replace_all_uses_with(operand)
     *body, end = block.operations

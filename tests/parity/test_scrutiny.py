@@ -122,9 +122,9 @@ def test_names_what_no_input_reached():
 
 def test_tries_the_examples_first():
     def function(x, bump):
-        return x + jnp.where(x == 0.123, bump, 0)
+        return x + jnp.where(x == 12345, bump, 0)
 
-    x = np.float32([0.123, 1])
+    x = np.float32([12345, 1])
     source = hlo2graph.from_jax(lambda x: function(x, 1), x)
     report = hlo2graph.verify(source, hlo2graph.convert(as_module(lambda x: function(x, 2), x)))
     assert (report.verdict, report.runs[0].inputs) == ("mismatch", "the example arguments")

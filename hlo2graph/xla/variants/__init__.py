@@ -23,8 +23,7 @@ def with_coverage(kind: str, code: bytes, entry: str) -> tuple[bytes, list[str]]
     from hlo2graph.xla.variants import coverage
 
     with _opened(kind, code, entry) as (module, main):
-        mlir_parser.run(module, "inline{default-pipeline=},symbol-dce")
-        places = coverage.add(main)
+        places = coverage.add(module, main)
         return mlir_parser.bytecode(module), places
 
 

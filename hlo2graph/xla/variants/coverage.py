@@ -6,6 +6,7 @@ only the child process imports it.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,19 +14,23 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import stablehlo
 
 from hlo2graph.xla.mlir_values import read_location
+from hlo2graph.xla.unoptimize import operations, spliced
 
 _LOOP, _IF = "stablehlo.while", "stablehlo.if"
 _FORKS = (_LOOP, _IF, "stablehlo.case")
 
 
-def add(main: Any) -> list[str]:
+def add(module: Any, main: Any) -> list[str]:
     """Append the flags to the results of `main`, and return the places that they stand for."""
+    _inline_forks(module, main)
     places = dict(_places(main.entry_block))
     type_ = ir.RankedTensorType.get([len(places)], ir.IntegerType.get_signless(1))
 
     def only(block: Any) -> Any:
-        flags = [ir.BoolAttr.get(block is not None and each == block) for each in places]
-        return stablehlo.constant(ir.DenseElementsAttr.get(flags, type_))
+        flags = ", ".join(
+            "true" if block is not None and each == block else "false" for each in places
+        )
+        return stablehlo.constant(ir.Attribute.parse(f"dense<{flags and f'[{flags}]'}> : {type_}"))
 
     def mark(block: Any, *before: Any) -> None:
         found = [*before, *map(flagged, _forks(block))]
@@ -60,6 +65,27 @@ def add(main: Any) -> list[str]:
     if "res_attrs" in main.attributes:
         main.attributes["res_attrs"] = ir.ArrayAttr.get([*main.result_attrs, ir.DictAttr.get()])
     return list(places.values())
+
+
+def _inline_forks(module: Any, main: Any) -> None:
+    """Each call of a function that branches is a place of its own, as in a converted model."""
+    symbols = ir.SymbolTable(module.operation)
+
+    @functools.cache
+    def branches(name: str) -> bool:
+        return any(op.name in _FORKS or leads_on(op) for op in operations(symbols[name]))
+
+    def leads_on(op: Any) -> bool:
+        return op.name == "func.call" and branches(op.attributes["callee"].value)
+
+    while calls := list(filter(leads_on, operations(main))):
+        for call in calls:
+            copy = symbols[call.attributes["callee"].value].operation.clone(ir.InsertionPoint(call))
+            results = spliced(copy.regions[0].blocks[0], call)
+            for old, new in zip(call.results, results, strict=True):
+                old.replace_all_uses_with(new)
+            copy.erase()
+            call.erase()
 
 
 def _forks(block: Any) -> list[Any]:
