@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import types
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ import numpy as np
 
 from hlo2graph.backends.legalize import widen
 from hlo2graph.backends.target import Target, Written
+from hlo2graph.backends.torch import layers
+from hlo2graph.backends.torch.flat import holding_modules
 from hlo2graph.backends.torch.kernels import KERNELS, special
-from hlo2graph.backends.torch.source import WEIGHTS_FILE, count_operations, model_source
-from hlo2graph.backends.torch.weights import Weights
+from hlo2graph.backends.torch.layers import rows
+from hlo2graph.backends.torch.source import CONSTANTS_FILE, WEIGHTS_FILE, Folder, count_operations
 from hlo2graph.errors import missing_extra
 from hlo2graph.graph import Graph
 from hlo2graph.hlo.dtypes import BF16, F16
@@ -27,36 +30,38 @@ def target(graph: Graph, options: Options) -> Target:
     return Target(
         name="PyTorch",
         keeps_weights=True,
+        tuning=rows.PASSES * options.layers,
         before=[partial(widen, halves=halves, round_halves=False)],
         kernels=KERNELS,
         special=[special],
-        write=_write,
+        write=partial(_write, layers.tree_of_modules if options.layers else holding_modules),
     )
 
 
-def _write(graph: Graph, output: Path | None) -> Written:
-    weights = Weights(graph)
-    source = model_source(graph, weights)
+def _write(form: Callable[[Graph], Folder], graph: Graph, output: Path | None) -> Written:
+    folder = form(graph)
     if output is None:
-        return Written(_live(source, weights.arrays()))
-    _save(output, source, weights.arrays())
-    return Written(nodes=count_operations(source))
+        return Written(_live(folder))
+    output.mkdir()
+    (output / "model.py").write_text(folder.source, "utf-8", newline="\n")
+    _save(folder.weights, output / WEIGHTS_FILE)
+    if folder.constants:
+        _save(folder.constants, output / CONSTANTS_FILE)
+    return Written(nodes=count_operations(folder.source))
 
 
-def _save(folder: Path, source: str, arrays: dict[str, np.ndarray]) -> None:
+def _save(arrays: dict[str, np.ndarray], path: Path) -> None:
     import safetensors.numpy
 
-    folder.mkdir()
-    (folder / "model.py").write_text(source, "utf-8", newline="\n")
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
-        safetensors.numpy.save_file(contiguous, folder / WEIGHTS_FILE)
+        safetensors.numpy.save_file(contiguous, path)
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from error
-    shutil.copymode(folder / "model.py", folder / WEIGHTS_FILE)  # safetensors makes it private
+    shutil.copymode(path.with_name("model.py"), path)  # safetensors makes it private
 
 
-def _live(source: str, arrays: dict[str, np.ndarray]) -> Any:
+def _live(folder: Folder) -> Any:
     try:
         import torch
     except ImportError as error:
@@ -69,8 +74,9 @@ def _live(source: str, arrays: dict[str, np.ndarray]) -> Any:
         return torch.from_numpy(copy)
 
     module = types.ModuleType("converted_model")
-    exec(compile(source, "<model.py by hlo2graph>", "exec", dont_inherit=True), vars(module))
+    exec(compile(folder.source, "<model.py by hlo2graph>", "exec", dont_inherit=True), vars(module))
+    vars(module)["read_constants"] = lambda: {k: tensor(x) for k, x in folder.constants.items()}
     model = module.Model()
     for name, weight in model.state_dict().items():
-        weight.copy_(tensor(arrays[name]))
+        weight.copy_(tensor(folder.weights[name]))
     return model.eval()

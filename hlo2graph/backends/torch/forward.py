@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from hlo2graph.backends.torch import counters
-from hlo2graph.backends.torch.naming.layer_aliases import Sections
+from hlo2graph.backends.torch.members import Member
 from hlo2graph.backends.torch.naming.variables import Wishes
 from hlo2graph.backends.torch.python.expressions import (
     Bulk,
+    Code,
     Expression,
     Variable,
     attribute,
@@ -23,12 +23,11 @@ from hlo2graph.backends.torch.python.expressions import (
 )
 from hlo2graph.backends.torch.python.names import identifier
 from hlo2graph.backends.torch.python.printer import BREAK
-from hlo2graph.backends.torch.python.statements import Statement, tidy, walk
+from hlo2graph.backends.torch.python.statements import Method, Statement, tidy, walk
 from hlo2graph.backends.torch.spellings import SPELLINGS
 from hlo2graph.backends.torch.spellings.layers import biased_product, linear
 from hlo2graph.backends.torch.spellings.shapes import assignment
-from hlo2graph.backends.torch.weights import Weights
-from hlo2graph.backends.torch.writer import Writer
+from hlo2graph.backends.torch.writer import Place, Writer
 from hlo2graph.graph import Graph, Node, Value, sizes
 
 Block = list[Statement]
@@ -36,29 +35,30 @@ Block = list[Statement]
 _DEEPEST = 8  # Python compiles at most 20 nested loops, and people read fewer
 
 
-@dataclass
-class Method:
-    name: str
-    parameters: list[Variable]
-    body: Block
-
-
 class Forward:
     """`methods` are `forward`, and the parts of it that are nested too deeply to stay there."""
 
-    def __init__(self, graph: Graph, weights: Weights, sections: Sections) -> None:
-        self._writer = w = Writer(sections)
+    def __init__(self, graph: Graph, place: Place) -> None:
+        self.graph = graph
+        self._writer = w = Writer(place)
         self._wishes = Wishes(graph)
         self._depth = 0
+        self._trips: dict[Member, Variable] = {}  # for the first module of a loop, its variable
         self.methods: list[Method] = []
         inputs = [self._define(x, Bulk.PINNED) for x in graph.inputs]
         body = [*self._read_sizes(graph.inputs), *self._nodes(graph)]
         body.append(_returning([self._result(y) for y in graph.outputs]))
-        body = sections.introduced(tidy(body))
+        self.sizes = tuple(w.given_sizes)  # these are parameters too, after the tensors
+        self.methods.insert(0, Method("forward", [*inputs, *map(w.variable, self.sizes)], body))
+
+    def tidied(self) -> list[Method]:
+        """The methods as they are printed. Until then, equal graphs have equal statements."""
+        (first, *parts), w = self.methods, self._writer
+        body = w.place.introduced(tidy(first.body))
         if any(w.device in statement.value.reads for statement in walk(body)):
-            anchor = weights.anchor(inputs)
+            anchor = w.place.anchor(first.parameters[: len(self.graph.inputs)])
             body.insert(0, _assign(w.device, attribute(anchor, "device")))
-        self.methods.insert(0, Method("forward", inputs, body))
+        return [Method(first.name, first.parameters, body), *parts]
 
     def _define(self, x: Value, bulk: Bulk, like: Value | None = None) -> Variable:
         self._writer.variables[x] = self._wishes.variable(x, bulk, like)
@@ -93,7 +93,7 @@ class Forward:
         ):
             source = source.inputs[0]
         is_broadcast = source.op == "Expand" and self._writer.number(source.inputs[0]) is None
-        is_weight = self._writer.sections.access(source) is not None
+        is_weight = self._writer.place.access(source) is not None
         return self._writer.copy(y) if is_broadcast or is_weight else self._writer.tensor(y)
 
     def _nodes(self, graph: Graph) -> Block:
@@ -103,6 +103,9 @@ class Forward:
         w = self._writer
         if node.graphs:
             return self._control(node)
+        if node.op == "Call":
+            value = self._call(node)
+            return [Statement("assign", [self._define(y, Bulk.PLAIN) for y in node.outputs], value)]
         if node.op == "Bind":
             (x,), (var,) = node.inputs, node.attrs["defines"]
             number = w.number(x)
@@ -127,10 +130,30 @@ class Forward:
         value = spell(w, node)
         return [Statement("assign", [self._define(y, bulk) for y in node.outputs], code(value))]
 
+    def _call(self, node: Node) -> Code:
+        w, module, name = self._writer, node.attrs["module"], node.attrs["method"]
+        callee = self._trips.get(module) or w.place.module(module)
+        arguments = [*w.tensors(node.inputs), *map(w.variable, node.attrs["sizes"])]
+        return call(callee if name == "forward" else attribute(callee, name), *arguments)
+
+    def _each(self, node: Node) -> Block:
+        (step,), modules = node.graphs, node.attrs["modules"]
+        group, (carried, start) = modules[0].parent, self._carry(node)
+        first, stop = int(modules[0].path[-1]), int(modules[-1].path[-1]) + 1
+        sequence = self._writer.place.module(group)
+        if len(modules) < len(group.members):
+            bounds = joined(first or "", ":", stop if stop < len(group.members) else "")
+            sequence = subscript(sequence, bounds)
+        layer = self._trips[modules[0]] = Variable("layer")
+        body = [*self._nodes(step), *self._update(carried, step.outputs)]
+        del self._trips[modules[0]]
+        return [*start, Statement("for", [layer], code(sequence), body)]
+
     def _control(self, node: Node) -> Block:
         outer = self._depth
         self._depth = outer % _DEEPEST + 1
-        block = {"While": self._while, "For": self._for, "If": self._if}[node.op](node)
+        writers = {"While": self._while, "For": self._for, "If": self._if, "Each": self._each}
+        block = writers[node.op](node)
         self._depth = outer
         if outer == _DEEPEST:
             block = self._outlined(block, [self._writer.variables[y] for y in node.outputs])
@@ -140,7 +163,7 @@ class Forward:
         assigned = {x for statement in walk(block) for x in statement.targets}
         reads = (x for statement in walk(block) for x in statement.value.reads)
         free = [x for x in dict.fromkeys(reads) if x not in assigned]
-        name = f"_part_{len(self.methods) + 1}"
+        name = self._writer.place.part_name()
         self.methods.append(Method(name, free, tidy([*block, _returning(results)])))
         return [Statement("assign", results, method("self", name, *free))]
 

@@ -3,8 +3,11 @@
 hlo2graph reads this file as text, and never imports it.
 """
 
+from pathlib import Path
+
 import torch
 import torch.nn.functional as F
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 
@@ -30,6 +33,19 @@ def kernel(
 
 def buffer(*shape: int, dtype: torch.dtype = torch.float32) -> nn.Buffer:
     return nn.Buffer(torch.empty(shape, dtype=dtype))
+
+
+def read_constants() -> dict[str, Tensor]:
+    """The tables that the model needs and that are no part of its `state_dict`."""
+    return load_file(Path(__file__).with_name("constants.safetensors"))
+
+
+class MixedLinear(nn.Linear):
+    """Computes in the type of its input, and keeps its weights in their own."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        bias = None if self.bias is None else self.bias.to(x.dtype)
+        return F.linear(x, self.weight.to(x.dtype), bias)
 
 
 class BatchNormWeights(nn.Module):

@@ -60,3 +60,11 @@ def is_range(array: np.ndarray) -> bool:
 def numbers(array: np.ndarray) -> Any:
     """An array as nested lists of `number`."""
     return [numbers(row) for row in array] if array.ndim else number(array, array.dtype)
+
+
+def is_literal(array: np.ndarray) -> bool:
+    """Whether a constant reads better in the code than as a tensor of the module."""
+    if dtypes.is_complex(array.dtype):
+        return False
+    most = 2 if dtypes.is_float(array.dtype) else 8
+    return array.size <= most or is_uniform(array) or is_range(array)

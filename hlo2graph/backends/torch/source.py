@@ -5,18 +5,21 @@ from __future__ import annotations
 import ast
 import functools
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from importlib import resources
 
-from hlo2graph.backends.torch.forward import Forward, Method
-from hlo2graph.backends.torch.naming.layer_aliases import Sections
-from hlo2graph.backends.torch.python.names import identifier
+import numpy as np
+
+from hlo2graph.backends.torch.forward import Forward
+from hlo2graph.backends.torch.python.names import identifier, is_plain, quoted
 from hlo2graph.backends.torch.python.printer import Printer
+from hlo2graph.backends.torch.python.statements import Method
 from hlo2graph.backends.torch.python.wrapping import INDENT, LINE, STRING, wrapped
-from hlo2graph.backends.torch.weights import Weights
 from hlo2graph.graph import Graph, Value, sizes
 
 WEIGHTS_FILE = "weights.safetensors"
+CONSTANTS_FILE = "constants.safetensors"
 _GLOBALS = {"torch", "nn", "F", "Tensor", "Path", "Model", "load", "load_file"}
 _GLOBAL_IN_USE = re.compile(rf"{STRING}|(?<![\w.])(\w+)[.(]")
 _LOAD = '''\
@@ -33,17 +36,54 @@ for name, tensor in model.state_dict().items():  # load_state_dict takes quadrat
 _MANY = 2000  # tensors
 
 
-def model_source(graph: Graph, weights: Weights) -> str:
-    sections = Sections(weights)
-    forward, *parts = Forward(graph, weights, sections).methods
-    methods = [_forward(forward, graph, sections), *map(_part, parts)]
-    if declarations := list(weights.declarations()):
-        body = ["super().__init__()", *declarations]
-        methods.insert(0, ["def __init__(self) -> None:", *_indented(body)])
-    model = "\n\n".join(
+@dataclass(frozen=True)
+class Folder:
+    source: str
+    weights: dict[str, np.ndarray]  # the `state_dict`
+    constants: dict[str, np.ndarray] = field(default_factory=dict)  # the tensors outside it
+
+
+def module_class(
+    name: str, parameters: Sequence[str], body: Sequence[str], functions: Sequence[list[str]]
+) -> str:
+    """A class with a constructor of these parameters and lines, if it has any."""
+    header = f"def __init__({', '.join(['self', *parameters])}) -> None:"
+    constructor = [[header, *_indented(["super().__init__()", *body])]] * bool(body)
+    methods = (
         "\n".join(piece for line in _indented(lines) for piece in wrapped(line))
-        for lines in methods
+        for lines in [*constructor, *functions]
     )
+    return f"class {name}(nn.Module):\n" + "\n\n".join(methods)
+
+
+def assignment(name: str, value: str) -> str:
+    return f"self.{name} = {value}" if is_plain(name) else f"setattr(self, {quoted(name)}, {value})"
+
+
+def functions(
+    forward: Forward,
+    name: str,
+    *,
+    is_documented: bool = True,
+    rolled: Callable[[list[str]], list[str]] = list,
+) -> list[list[str]]:
+    """The lines of a method, and of each of its parts."""
+    graph, (first, *parts) = forward.graph, forward.tidied()
+    printer = _printed(first)
+    kinds = ["Tensor"] * len(graph.inputs) + ["int"] * len(forward.sizes)
+    parameters = ", ".join(["self", *map("{}: {}".format, printer.parameters, kinds)])
+    result = {0: "tuple[()]", 1: "Tensor"}.get(len(graph.outputs), "tuple[Tensor, ...]")
+    body = [*_docstring(graph, printer.parameters) * is_documented, *rolled(printer.lines)]
+    return [[f"def {name}({parameters}) -> {result}:", *_indented(body)], *map(_part, parts)]
+
+
+def reserved() -> set[str]:
+    """The names that the file itself uses."""
+    return {*_GLOBALS, *_helpers()}
+
+
+def whole_file(graph: Graph, classes: Sequence[str], tensors: int) -> str:
+    model = "\n\n\n".join(classes)
     used = set(_GLOBAL_IN_USE.findall(model))
     helpers = [text for name, text in _helpers().items() if name in used]
     used.update(*map(_GLOBAL_IN_USE.findall, helpers))
@@ -57,16 +97,15 @@ def model_source(graph: Graph, weights: Weights) -> str:
     ]
     title = f'"""{identifier(graph.name, "A program")}, converted from XLA by hlo2graph."""'
     head = "\n".join([title, "", *imports])
-    load = _LOAD.format(
-        file=WEIGHTS_FILE, fill=_FILL_MANY if len(weights.places) > _MANY else _FILL
-    )
-    return "\n\n\n".join([head, f"class Model(nn.Module):\n{model}", *helpers, load]) + "\n"
+    load = _LOAD.format(file=WEIGHTS_FILE, fill=_FILL_MANY if tensors > _MANY else _FILL)
+    return "\n\n\n".join([head, model, *helpers, load]) + "\n"
 
 
 def count_operations(source: str) -> int:
     """The calls and operators that compute the outputs, as they stand in the file."""
-    model = next(node for node in ast.parse(source).body if isinstance(node, ast.ClassDef))
-    methods = [x for x in model.body if isinstance(x, ast.FunctionDef) and x.name != "__init__"]
+    classes = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
+    own = [x for node in classes if node.name not in _helpers() for x in node.body]
+    methods = [x for x in own if isinstance(x, ast.FunctionDef) and x.name != "__init__"]
     kinds = ast.Call | ast.BinOp | ast.Compare
     return sum(isinstance(node, kinds) for method in methods for node in ast.walk(method))
 
@@ -82,7 +121,7 @@ def _helpers() -> dict[str, str]:
 
 
 def _printed(method: Method) -> Printer:
-    return Printer(method.parameters, method.body, {*_GLOBALS, *_helpers()})
+    return Printer(method.parameters, method.body, reserved())
 
 
 def _part(method: Method) -> list[str]:
@@ -91,15 +130,12 @@ def _part(method: Method) -> list[str]:
     return [header, *_indented(printer.lines)]
 
 
-def _forward(method: Method, graph: Graph, sections: Sections) -> list[str]:
-    printer = _printed(method)
-    parameters = ", ".join(["self", *(f"{name}: Tensor" for name in printer.parameters)])
-    result = {0: "tuple[()]", 1: "Tensor"}.get(len(graph.outputs), "tuple[Tensor, ...]")
-    body = [*_docstring(graph, printer.parameters), *sections.rolled(printer.lines)]
-    return [f"def forward({parameters}) -> {result}:", *_indented(body)]
-
-
 def _docstring(graph: Graph, input_names: Sequence[str]) -> list[str]:
+    if not graph.output_names and graph.outputs:  # of a block, which says what it does to `x`
+        line = (
+            f'"""{_type(graph.inputs[0])} -> {_type(graph.outputs[0])}"""' if graph.inputs else ""
+        )
+        return [line] * (0 < len(line) <= LINE - len(2 * INDENT))
     output_names = [identifier(name, "out") for name in graph.output_names]
     takes, gives = (
         [f"{name}: {_type(x)}" for name, x in zip(names, values, strict=False)]

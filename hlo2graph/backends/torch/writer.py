@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.backends.torch import literals
-from hlo2graph.backends.torch.naming.layer_aliases import Sections
+from hlo2graph.backends.torch.members import Member
 from hlo2graph.backends.torch.python.expressions import (
+    Bulk,
     Code,
     Expression,
     Variable,
@@ -19,6 +21,8 @@ from hlo2graph.backends.torch.python.expressions import (
     method,
     unary,
 )
+from hlo2graph.backends.torch.python.names import identifier
+from hlo2graph.backends.torch.python.statements import Statement
 from hlo2graph.graph import Size, Value
 from hlo2graph.graph.sizes import Expr, Sizes, Var, last_step
 from hlo2graph.hlo import dtypes
@@ -27,9 +31,32 @@ from hlo2graph.hlo.dtypes import F32, F64, PRED, DType
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "mod": "%"}
 
 
+class Place(Protocol):
+    """The module in which some code will stand, and its ways to the weights."""
+
+    def access(self, x: Value) -> Expression | None:
+        """The expression for a constant, if it is stored."""
+
+    def module(self, member: Member) -> Expression:
+        """The expression for a module."""
+
+    def batch_norm(self, xs: Sequence[Value]) -> Expression | None:
+        """The group whose weight, bias, running mean and running variance `xs` are."""
+
+    def anchor(self, inputs: Sequence[Expression]) -> Expression:
+        """A tensor on the model's device."""
+
+    def part_name(self) -> str:
+        """A name for one more method."""
+
+    def introduced(self, block: list[Statement]) -> list[Statement]:
+        """`block`, with an assignment for each alias that those expressions read."""
+
+
 class Writer:
-    def __init__(self, sections: Sections) -> None:
-        self.sections = sections
+    def __init__(self, place: Place) -> None:
+        self.place = place
+        self.given_sizes: list[Var] = []  # those that only the caller knows
         self.device = Variable("device")
         self.variables: dict[Value | Var, Variable] = {}
         # Loop counters, sizes and arithmetic on them are Python numbers, within these bounds.
@@ -40,7 +67,7 @@ class Writer:
             return self.create("tensor", self.variables[x], dtype=x.dtype)
         if x.const is None:
             return self.variables[x]
-        if (weight := self.sections.access(x)) is not None:
+        if (weight := self.place.access(x)) is not None:
             return call("torch.view_as_complex", weight) if x.dtype.kind == "c" else weight
         if x.const.size == 0:
             return self.filled(x.shape, "0", x.dtype)
@@ -57,7 +84,7 @@ class Writer:
         """`x` in memory of its own."""
         if x.op == "Expand" and (number := self.number(x.inputs[0])) is not None:
             return self.filled(x.shape, number, x.dtype)
-        is_new = x.const is not None and self.sections.access(x) is None
+        is_new = x.const is not None and self.place.access(x) is None
         return self.tensor(x) if is_new else method(self.tensor(x), "clone")
 
     def number(self, x: Value) -> Expression | None:
@@ -107,12 +134,18 @@ class Writer:
     def sizes(self, shape: Sequence[Size]) -> tuple[Expression, ...]:
         return tuple(map(self.size, shape))
 
+    def variable(self, var: Var) -> Variable:
+        if var not in self.variables:
+            self.given_sizes.append(var)
+            self.variables[var] = Variable(identifier(var.name, "size"), Bulk.PINNED)
+        return self.variables[var]
+
     def size(self, size: Size) -> Expression:
         if not isinstance(size, Expr):
             return int(size)
         step = last_step(size)
         if isinstance(step, Var):
-            return self.variables[step]
+            return self.variable(step)
         function, parts = step[0], self.sizes(step[1])
         if function in ("max", "min"):
             return call(function, *sorted(parts, key=lambda part: isinstance(part, int)))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
+from hlo2graph.backends.torch.members import BATCH_NORM, Member, Tree
 from hlo2graph.backends.torch.python import repeats
 from hlo2graph.backends.torch.python.expressions import Code, Expression, Variable, code
 from hlo2graph.backends.torch.python.statements import Statement, walk
-from hlo2graph.backends.torch.weights import BATCH_NORM, Member, Weights
 from hlo2graph.graph import Value
 
 _NAMES = ("layer", "statistics")  # Flax keeps what is not trained in a tree of its own
@@ -17,8 +19,11 @@ _FEWEST = 4  # weights in a section
 
 
 class Sections:
-    def __init__(self, weights: Weights) -> None:
+    """The `Place` of the form without `layers`, where all code stands in the model itself."""
+
+    def __init__(self, weights: Tree, is_stack: Callable[[Member], bool]) -> None:
         self._weights = weights
+        self._is_stack, self._parts = functools.cache(is_stack), itertools.count(1)
         self._aliases: dict[Member, Variable] = {}
         self._counts = Counter(
             group for place in weights.places.values() for group in place.groups()
@@ -27,24 +32,28 @@ class Sections:
         self._trained = {group for place in trained for group in place.groups()}
 
     def access(self, x: Value) -> Expression | None:
-        """The expression for a constant, if it is among the weights."""
         place = self._weights.places.get(x)
-        return None if place is None else self._access(place)
+        return None if place is None else self.module(place)
 
     def batch_norm(self, xs: Sequence[Value]) -> Expression | None:
-        """The group whose weight, bias, running mean and running variance `xs` are."""
         places = [self._weights.places.get(x) for x in xs]
         group = places[0].parent if places[0] else None
         if group is None or None in places or places != [*map(group.members.get, BATCH_NORM)]:
             return None
-        return self._access(group)
+        return self.module(group)
 
-    def _access(self, place: Member) -> Expression:
-        if (group := next(self._sections(list(place.groups())), None)) is None:
-            return place.access(self._weights.root, "self")
+    def anchor(self, inputs: Sequence[Expression]) -> Expression:
+        return self._weights.anchor(inputs)
+
+    def part_name(self) -> str:
+        return f"_part_{next(self._parts)}"
+
+    def module(self, member: Member) -> Expression:
+        if (group := next(self._sections(list(member.groups())), None)) is None:
+            return member.access(self._weights.root, "self")
         if group not in self._aliases:
             self._aliases[group] = Variable(_NAMES[group not in self._trained], is_alias=True)
-        return place.access(group, self._aliases[group])
+        return member.access(group, self._aliases[group])
 
     def _sections(self, groups: list[Member]) -> Iterator[Member]:
         """Those of the groups around a weight that deserve an alias, the best first."""
@@ -52,7 +61,7 @@ class Sections:
             is_block = group.path[-1][-1].isdigit() and self._counts[group] >= _FEWEST
             if is_block and any(member.members for member in group.members.values()):
                 yield group
-        yield from (group for group in groups if group.parent and group.parent.is_stack)
+        yield from (group for group in groups if group.parent and self._is_stack(group.parent))
         for group in groups[:1]:
             if self._counts[group] > 1 and len(self._way(group).text) > _LONGEST:
                 yield group

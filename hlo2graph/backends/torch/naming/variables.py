@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hlo2graph.backends.torch.naming.parameters import dotted, outermost, scopes, viewed
 from hlo2graph.backends.torch.python.expressions import Bulk, Claim, Variable
-from hlo2graph.backends.torch.python.names import identifier
+from hlo2graph.backends.torch.python.names import identifier, snake_case
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.hlo import dtypes
 
@@ -31,6 +31,14 @@ _FOLLOWERS = {
     *("Reshape", "Transpose", "Slice", "Pad", "Cast", "DynamicUpdateSlice", "ScatterRows"),
     *("Relu", "Gelu", "Silu", "Tanh", "Clip", "BatchNormalization"),
 }
+_LONGEST_WAY = 4  # views
+_OPERANDS = {"Attention": ("query", "key", "value", "mask"), "RotaryEmbedding": ("", "cos", "sin")}
+# The result of a module, by the last word of its name.
+_RESULTS = {
+    "q|wq|q_proj|to_q|query": "query", "k|wk|k_proj|to_k|key": "key",
+    "v|wv|v_proj|to_v|value": "value", ".*qkv.*|c_attn": "qkv", "gate(_proj)?": "gate",
+    "downsample|shortcut.*|.*_proj_shortcut": "shortcut", ".*head|logits": "logits",
+}  # fmt: skip
 _SAYS_NOTHING = re.compile(
     r"(out|output|result|Identity)?[\d_]*|layers?|blocks?|stages?|h|params|self"
 )
@@ -65,6 +73,10 @@ class Wishes:
 
     def _own(self, x: Value) -> tuple[str, Claim]:
         assert x.node is not None
+        if x.op == "Each":
+            return "x", Claim.NONE
+        if x.op == "Call":
+            return _called(x.node, x)
         if x.op in ("While", "For", "If"):
             is_carried = x.op != "If" and x.node.outputs.index(x) < len(x.inputs)
             return "state" if is_carried else "result", Claim.NONE
@@ -80,7 +92,11 @@ class Wishes:
         return name or plain, Claim.LENT if name and x.op not in _FOLLOWERS else Claim.NONE
 
     def _note_roles(self, node: Node) -> None:
-        if node.op == "Attention":
+        if node.op == "Each" or (
+            node.op == "Call" and node.inputs[:1] and node.inputs[0].op in _NOUNS
+        ):
+            self._give([x for x in node.inputs[:1] if x.node], "x")
+        elif node.op == "Attention":
             self._give(node.inputs, "query", "key", "value", "mask")
         elif node.op == "MatMul" and node.inputs[0].op == "Softmax":
             scores = node.inputs[0].inputs[0]
@@ -102,6 +118,29 @@ class Wishes:
                 self._given[x] = role
 
 
+def _called(node: Node, y: Value) -> tuple[str, Claim]:
+    """What a module gives is the `x` of the next one, unless its name says more."""
+    word = _last_word(list(node.attrs["module"].path))
+    name = next((name for form, name in _RESULTS.items() if re.fullmatch(form, word)), "")
+    if y is not node.output:
+        return "state", Claim.NONE
+    return (name, Claim.LENT) if name else ("x", Claim.NONE)
+
+
+def operand_role(x: Value, readers: Mapping[Value, Sequence[Node]]) -> str:
+    """What a table, or an operand that is passed to a module, is to those that read it."""
+    if x.dtype == dtypes.PRED:
+        return "mask"
+    for _ in range(_LONGEST_WAY):
+        for node in readers.get(x, ()):
+            if role := dict(zip(node.inputs, _OPERANDS.get(node.op, ()), strict=False)).get(x):
+                return role
+        if not (views := [node.output for node in readers.get(x, ()) if node.traits.moves]):
+            break
+        x = views[0]
+    return "index" if dtypes.is_integer(x.dtype) else ""
+
+
 def _is_residual(node: Node) -> bool:
     a, b = node.inputs
     if a.shape != b.shape or any(viewed(x).const is not None for x in (a, b)):
@@ -112,7 +151,7 @@ def _is_residual(node: Node) -> bool:
 def _ends_a_layer(x: Value, reach: int = 6) -> bool:
     if reach and (x.op in _FOLLOWERS or (x.op == "Add" and x.inputs[1].rank == 1 < x.rank)):
         return _ends_a_layer(x.inputs[0], reach - 1)
-    return x.op in ("Conv", "ConvTranspose", "MatMul", "Gemm")
+    return x.op in ("Conv", "ConvTranspose", "MatMul", "Gemm", "Call")
 
 
 def _weight_path(node: Node) -> list[str]:
@@ -125,5 +164,5 @@ def _weight_path(node: Node) -> list[str]:
 
 def _last_word(path: list[str]) -> str:
     last = next((part for part in reversed(path) if not part.isdigit()), "")
-    word = identifier(re.sub("(?<=[a-z])(?=[A-Z])", "_", last), "out").lower().rstrip("0123456789_")
+    word = snake_case(last).rstrip("0123456789_")
     return "" if _SAYS_NOTHING.fullmatch(word) else _SHORTER.get(word, word)

@@ -12,6 +12,7 @@ from hlo2graph.names import Namespace
 
 _LONGEST = 40
 _BUILTINS_IN_USE = {"bool", "float", "getattr", "int", "len", "max", "min", "range", "self", "zip"}
+_SECOND_CHOICES = {"x": "hidden", "y": "z", "i": "j", "part": "other_part"}
 _LOOK_LIKE_DIGITS = {"l", "I", "O"}
 
 
@@ -24,6 +25,14 @@ def identifier(text: str, default: str = "x") -> str:
     """A legal name that is like `text`. It never starts with an underscore."""
     name = "_".join(re.findall("[A-Za-z0-9]+", text))[-_LONGEST:].lstrip("_") or default
     return f"{default}_{name}" if name[0].isdigit() else name
+
+
+def snake_case(text: str) -> str:
+    return identifier(re.sub("(?<=[a-z])(?=[A-Z])", "_", text), "out").lower()
+
+
+def camel_case(text: str) -> str:
+    return "".join(word[0].upper() + word[1:] for word in identifier(text, "block").split("_"))
 
 
 def is_plain(text: str) -> bool:
@@ -43,8 +52,11 @@ class Lender:
     def take(self, wish: str) -> str:
         if self._returned[wish]:
             return heapq.heappop(self._returned[wish])[1]
-        plain = wish + "_" * (wish in self._reserved)
-        name = self._names.claim(wish if plain in self._names else plain)
+        if wish in self._names and _SECOND_CHOICES.get(wish, wish) not in self._names:
+            name = self._names.claim(_SECOND_CHOICES[wish])
+        else:
+            plain = wish + "_" * (wish in self._reserved)
+            name = self._names.claim(wish if plain in self._names else plain)
         self._origins[name] = wish, len(self._origins)
         return name
 

@@ -9,6 +9,7 @@ from typing import Literal
 
 from hlo2graph.backends.torch.python.expressions import Bulk, Claim, Code, Use, Variable, binding
 
+_DEPTH = 3  # brackets within brackets, in such an expression
 _WIDTH = 76  # characters of an expression that is made by nesting, at most
 
 
@@ -25,6 +26,13 @@ class Statement:
     targets: Sequence[Variable] = ()
     value: Code = field(default=Code(()))
     body: list[Statement] = field(default_factory=list)
+
+
+@dataclass
+class Method:
+    name: str
+    parameters: list[Variable]
+    body: list[Statement]
 
 
 def walk(block: Sequence[Statement]) -> Iterator[Statement]:
@@ -110,6 +118,7 @@ def _absorb(statement: Statement, sources: list[Statement]) -> list[Statement]:
         added = _width(source.value) - len(x.name)
         is_needless = is_copy or x.bulk == Bulk.CONSTANT
         fits = _fits(x, target, is_layer, width, added)
+        fits = fits and _depth(statement.value, x) + _depth(source.value) <= _DEPTH
         if not is_needless and (not fits or _aliases_clash([statement, source, *chosen.values()])):
             continue
         chosen[x] = source
@@ -151,6 +160,18 @@ def _returns_one(statement: Statement) -> bool:
 
 def _width(value: Code) -> int:
     return sum(len(p if isinstance(p, str) else p.variable.name) for p in value.parts)
+
+
+def _depth(value: Code, at: Variable | None = None) -> int:
+    """How many parentheses are open at most, or where a variable is read."""
+    depth = deepest = 0
+    for part in value.parts:
+        if isinstance(part, str):
+            depth += part.count("(") - part.count(")")
+            deepest = max(deepest, depth)
+        elif part.variable is at:
+            return depth
+    return deepest
 
 
 def _coalesced(block: list[Statement]) -> list[Statement]:

@@ -20,16 +20,16 @@ from hlo2graph.backends.torch.writer import Writer
 from hlo2graph.graph import Node, Value
 from hlo2graph.hlo.dtypes import F32, F64
 
-_DEFAULT_EPSILON = "1e-5"
+DEFAULT_EPSILON = "1e-5"
 
 
-def _per_axis(values: Sequence[int], default: int | None = None) -> Expression | None:
+def per_axis(values: Sequence[int], default: int | None = None) -> Expression | None:
     if len(set(values)) > 1:
         return tuple(values)
     return None if values[0] == default else values[0]
 
 
-def _setting(node: Node, name: str) -> str:
+def setting(node: Node, name: str) -> str:
     return literals.number(node.attrs[name], F64 if node.output.dtype == F64 else F32)
 
 
@@ -78,11 +78,11 @@ def _convolution(w: Writer, node: Node) -> Expression:
     return call(
         f"F.conv{'_transpose' * is_transposed}{node.output.rank - 2}d",
         *w.tensors(node.inputs),
-        stride=_per_axis(attrs["strides"], 1),
-        padding=_per_axis(attrs["low"], 0),
-        output_padding=_per_axis(extra, 0) if is_transposed else None,
-        dilation=_per_axis(attrs["dilations"], 1),
-        groups=_per_axis([attrs["groups"]], 1),
+        stride=per_axis(attrs["strides"], 1),
+        padding=per_axis(attrs["low"], 0),
+        output_padding=per_axis(extra, 0) if is_transposed else None,
+        dilation=per_axis(attrs["dilations"], 1),
+        groups=per_axis([attrs["groups"]], 1),
     )
 
 
@@ -93,10 +93,10 @@ def _pool(w: Writer, node: Node) -> Expression:
     return call(
         f"F.{'max' if node.op == 'MaxPool' else 'avg'}_pool{node.output.rank - 2}d",
         w.tensor(node.inputs[0]),
-        kernel_size=_per_axis(attrs["kernel"]),
-        stride=None if attrs["strides"] == attrs["kernel"] else _per_axis(attrs["strides"]),
-        padding=_per_axis(attrs["low"], 0),
-        dilation=_per_axis(attrs.get("dilations", [1]), 1),
+        kernel_size=per_axis(attrs["kernel"]),
+        stride=None if attrs["strides"] == attrs["kernel"] else per_axis(attrs["strides"]),
+        padding=per_axis(attrs["low"], 0),
+        dilation=per_axis(attrs.get("dilations", [1]), 1),
         count_include_pad=False if skips_padding else None,
     )
 
@@ -124,26 +124,26 @@ def _normalization(w: Writer, node: Node) -> Expression:
     x, *weights = w.tensors(node.inputs)
     if len(weights) == 1 and _is_one(node.inputs[1]):
         weights = []
-    shape, epsilon = w.sizes(node.output.shape[node.attrs["axis"] :]), _setting(node, "epsilon")
+    shape, epsilon = w.sizes(node.output.shape[node.attrs["axis"] :]), setting(node, "epsilon")
     if node.op == "RMSNormalization":
         return call("F.rms_norm", x, shape, *weights, eps=epsilon)
-    eps = None if epsilon == _DEFAULT_EPSILON else epsilon
+    eps = None if epsilon == DEFAULT_EPSILON else epsilon
     return call("F.layer_norm", x, shape, *weights, eps=eps)
 
 
 @spells("BatchNormalization", bulk=Bulk.LAYER)
 def _batch_norm(w: Writer, node: Node) -> Expression:
     x, scale, bias, mean, variance = w.tensors(node.inputs)
-    epsilon = _setting(node, "epsilon")
-    eps = None if epsilon == _DEFAULT_EPSILON else epsilon
-    if (group := w.sections.batch_norm(node.inputs[1:])) is not None:
+    epsilon = setting(node, "epsilon")
+    eps = None if epsilon == DEFAULT_EPSILON else epsilon
+    if (group := w.place.batch_norm(node.inputs[1:])) is not None:
         return call("batch_norm", x, group, eps=eps)
     return call("F.batch_norm", x, mean, variance, scale, bias, eps=eps)
 
 
 @spells("Attention", bulk=Bulk.LAYER)
 def _attention(w: Writer, node: Node) -> Expression:
-    features, scale = node.inputs[0].shape[-1], _setting(node, "scale")
+    features, scale = node.inputs[0].shape[-1], setting(node, "scale")
     rounding = 2 * np.finfo(F64 if node.output.dtype == F64 else F32).eps
     is_usual = (
         isinstance(features, int) and abs(node.attrs["scale"] * features**0.5 - 1) <= rounding

@@ -1,4 +1,4 @@
-"""The constants that go into weights.safetensors, as a tree of modules that gives their names."""
+"""A model's tensors, as a tree of modules that gives their names."""
 
 from __future__ import annotations
 
@@ -10,11 +10,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hlo2graph.backends.torch import literals
-from hlo2graph.backends.torch.naming.parameters import Roles
 from hlo2graph.backends.torch.python.expressions import Expression, attribute, call, subscript
 from hlo2graph.backends.torch.python.names import is_plain, quoted
-from hlo2graph.graph import Graph, Value
+from hlo2graph.graph import Value
 from hlo2graph.hlo import dtypes
 
 BATCH_NORM = {"weight": True, "bias": True, "running_mean": False, "running_var": False}
@@ -38,6 +36,7 @@ class Member:
     path: tuple[str, ...] = ()
     parent: Member | None = None
     value: np.ndarray | None = None
+    is_layer: bool = False  # it is one of torch's own modules, whose members are fixed
     is_trained: bool = False
     layout: tuple[int, ...] = ()  # its axes as they lie in memory, if not in their own order
     members: dict[str, Member] = field(default_factory=dict)
@@ -49,6 +48,10 @@ class Member:
             yield group
             group = group.parent
 
+    def is_within(self, group: Member) -> bool:
+        """Whether this is `group`, or lies below it."""
+        return self.path[: len(group.path)] == group.path
+
     def access(self, group: Member, code: Expression) -> Expression:
         """The way down to this from `group`, for which `code` stands."""
         if self is group or self.parent is None:
@@ -58,48 +61,28 @@ class Member:
             return subscript(outer, name if self.parent.is_list else quoted(name))
         return attribute(outer, name) if is_plain(name) else call("getattr", outer, quoted(name))
 
-    @property
-    def is_batch_norm(self) -> bool:
-        """Whether this holds what torch's own batch norms do, and nothing else."""
-        kinds = {name: member.is_trained for name, member in self.members.items()}
-        types = {
-            (m.value.dtype, m.value.shape) for m in self.members.values() if m.value is not None
-        }
-        return kinds == BATCH_NORM and len(types) == 1 and self.parent is not None
-
     @functools.cached_property
     def is_numbered(self) -> bool:
         """Whether this holds only groups, each under a number."""
-        return self.parent is not None and all(
-            re.fullmatch("0|[1-9][0-9]{0,8}", name) and member.value is None
-            for name, member in self.members.items()
+        return (
+            self.parent is not None
+            and bool(self.members)
+            and all(
+                re.fullmatch("0|[1-9][0-9]{0,8}", name) and member.value is None
+                for name, member in self.members.items()
+            )
         )
 
     @functools.cached_property
     def is_list(self) -> bool:
         return self.is_numbered and max(map(int, self.members)) < len(self.members)
 
-    @functools.cached_property
-    def is_stack(self) -> bool:
-        """Whether this is a list whose inner layers look alike."""
-        inner = [self.members[i] for i in "12"] if self.is_list and len(self.members) > 3 else []
-        return len(set(map(_declaration, inner))) == 1
 
-
-class Weights:
-    def __init__(self, graph: Graph) -> None:
+class Tree:
+    def __init__(self) -> None:
         self.root = Member()
         self.places: dict[Value, Member] = {}
         self._repeats: Counter[tuple[str, ...]] = Counter()
-        stored = [x for x in graph.constants() if x.name or not _is_literal(np.asarray(x.const))]
-        roles = Roles(graph, stored)
-        for x in sorted(stored, key=lambda x: not x.name):  # given names have the first claim
-            self._store(x, roles.name(x), roles.is_trained(x))
-        for node in graph.walk():
-            if node.op == "Conv" and (kernel := node.inputs[1]).op == "Transpose":
-                outputs, inputs, *spatial = kernel.attrs["perm"]
-                if place := self.places.get(kernel.inputs[0]):
-                    place.layout = (outputs, *spatial, inputs)
 
     def arrays(self) -> dict[str, np.ndarray]:
         return {".".join(place.path): np.asarray(place.value) for place in self.places.values()}
@@ -109,40 +92,36 @@ class Weights:
         if inputs and not self.places:
             return inputs[0]
         if not self.places:
-            self._store(Value(dtypes.F32, (0,), const=np.zeros(0, dtypes.F32)), "anchor", False)
+            self.store(Value(dtypes.F32, (0,), const=np.zeros(0, dtypes.F32)), "anchor", False)
         nearest = min(self.places.values(), key=lambda place: len(".".join(place.path)))
         return nearest.access(self.root, "self")
 
-    def declarations(self) -> Iterator[str]:
-        for name, member in self.root.members.items():
-            if is_plain(name):
-                yield f"self.{name} = {_declaration(member)}"
-            else:
-                yield f"setattr(self, {quoted(name)}, {_declaration(member)})"
-
-    def _store(self, x: Value, name: str, is_trained: bool) -> None:
-        *outer, last = name.encode(errors="replace").decode().split(".", _DEEPEST)
+    def group(self, path: Sequence[str]) -> Member:
         group = self.root
-        for part in map(_legal, outer):
-            while part in group.members and group.members[part].value is not None:
+        for part in map(_legal, path):
+            while (old := group.members.get(part)) and (old.value is not None or old.is_layer):
                 part += "_"
             group = group.members.setdefault(part, Member((*group.path, part), group))
+        return group
+
+    def add(self, name: str, within: Member | None = None) -> Member:
+        """A new member, as near to the dotted name as is free."""
+        *outer, last = name.encode(errors="replace").decode().split(".", _DEEPEST)
+        group = within or self.group(outer)
         wish = last = _legal(last.replace(".", "_"))
         while last in group.members:
             self._repeats[*group.path, wish] += 1
             last = f"{wish}_{self._repeats[*group.path, wish] + 1}"
+        group.members[last] = Member((*group.path, last), group)
+        return group.members[last]
+
+    def store(self, x: Value, name: str, is_trained: bool, within: Member | None = None) -> Member:
         array = np.asarray(x.const)
         if dtypes.is_complex(x.dtype):  # safetensors cannot hold every complex type
             array = np.stack([array.real, array.imag], -1)
-        self.places[x] = group.members[last] = Member((*group.path, last), group, array, is_trained)
-
-
-def _is_literal(array: np.ndarray) -> bool:
-    """Whether a constant reads better in the code than as a tensor of the module."""
-    if dtypes.is_complex(array.dtype):
-        return False
-    most = 2 if dtypes.is_float(array.dtype) else 8
-    return array.size <= most or literals.is_uniform(array) or literals.is_range(array)
+        place = self.places[x] = self.add(name, within)
+        place.value, place.is_trained = array, is_trained
+        return place
 
 
 def _legal(part: str) -> str:
@@ -150,22 +129,3 @@ def _legal(part: str) -> str:
     if part and not _MEMBERS_OF_EVERY_MODULE.fullmatch(part):
         return part
     return f"{part}_" if part[:1].isalpha() else f"my{part}"
-
-
-def _declaration(member: Member) -> str:
-    if (x := member.value) is not None:
-        function = "buffer" if not member.is_trained else "kernel" if member.layout else "parameter"
-        layout = member.layout if function == "kernel" else None
-        dtype = literals.dtype_unless(x.dtype, dtypes.F32)
-        return call(function, *map(str, x.shape), layout=layout, dtype=dtype).text
-    inner = {name: _declaration(member) for name, member in member.members.items()}
-    if member.is_batch_norm:
-        return inner["weight"].replace("parameter", "BatchNormWeights")
-    if member.is_list:
-        if len(inner) > 1 and len(set(inner.values())) == 1:
-            return f"nn.ModuleList({inner['0']} for _ in range({len(inner)}))"
-        return f"nn.ModuleList([{', '.join(inner[name] for name in sorted(inner, key=int))}])"
-    if member.is_numbered or not all(map(is_plain, inner)):
-        table = "{" + ", ".join(f"{quoted(name)}: {text}" for name, text in inner.items()) + "}"
-        return f"nn.ModuleDict({table})" if member.is_numbered else f"Group(**{table})"
-    return f"Group({', '.join(f'{name}={text}' for name, text in inner.items())})"
