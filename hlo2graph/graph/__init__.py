@@ -14,6 +14,7 @@ from hlo2graph.graph.ops.control import *
 from hlo2graph.graph.ops.elementwise import *
 from hlo2graph.graph.ops.layers import *
 from hlo2graph.graph.ops.reductions import *
+from hlo2graph.graph.ops.sequences import *
 from hlo2graph.graph.ops.shapes import *
 from hlo2graph.graph.printer import to_text
 from hlo2graph.graph.rewrite import apply, inline, prune, rebuild, rewrite

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from hlo2graph.graph import sizes
-from hlo2graph.graph.builder import constant, current
+from hlo2graph.graph.builder import constant, current, from_sizes
 from hlo2graph.graph.core import Node, Operand, Value
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.graph.ops import elementwise as e
 from hlo2graph.graph.ops.layers import window_count
+from hlo2graph.graph.ops.reductions import CumSum
+from hlo2graph.graph.ops.sequences import RaggedMatMul
 from hlo2graph.graph.ops.shapes import (
     Bind,
     Concat,
@@ -164,6 +166,13 @@ def windows(
 
 def clamp(x: Value, low: Operand, high: Operand) -> Value:
     return e.Min(e.Max(x, low), high)
+
+
+def ragged_product(x: Value, w: Value, group_sizes: Value) -> Value:
+    """A group that would pass the last row ends there, and one of a negative size is empty."""
+    ends = e.Min(CumSum(e.Max(cast(group_sizes, S64), 0), axis=0), x.shape[0])
+    first, last = (from_sizes([edge]) for edge in (0, x.shape[0]))
+    return RaggedMatMul(x, w, Concat(ends, last, axis=0) - Concat(first, ends, axis=0))
 
 
 def is_finite(x: Value) -> Value:

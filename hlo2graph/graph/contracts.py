@@ -21,6 +21,12 @@ _STEPS = 8
 FUSED = {
     "Gelu": Need.TAILS,  # 1 + erf(x) has no digits left below -5, where erfc has
     "LSTM": Need.TAILS | Need.RANGE,
+    "GRU": Need.TAILS | Need.RANGE,
+    "Elu": Need.TAILS | Need.SIGN,  # kernels take exp(x) - 1
+    "Softplus": Need.TAILS,  # and some log(1 + exp(x))
+    "LeakyRelu": Need.SIGN,
+    "HardSigmoid": Need.TAILS | Need.EXACT,  # x / 6 rounds before the shift, and x + 3 does not
+    "HardSwish": Need.TAILS | Need.EXACT,
 }
 
 

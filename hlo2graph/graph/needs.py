@@ -44,10 +44,13 @@ _DEMANDS = {
         ("MaxPool AveragePool SumPool Resize ScatterRows FFT", Need.NONE, ~Need.SIGN),
         ("MatMul Gemm Conv ConvTranspose Attention", Need.NONE, ~Need.SIGN),
         # These go through zero with a moderate slope.
-        ("Tanh Sin Sinh Atan Asinh Erf Expm1 Gelu Silu", Need.NONE, _ODD),
+        ("Tanh Sin Sinh Atan Asinh Erf Expm1 Gelu Silu Elu HardSwish", Need.NONE, _ODD),
         # These make a small relative error of a small absolute one.
         ("Exp Cos Cosh Erfc Sigmoid Softmax LogSoftmax", Need.NONE, Need.SAME),
-        ("LSTM IsNaN", Need.NONE, Need.NONE),
+        ("LSTM GRU Softplus IsNaN", Need.NONE, Need.NONE),
+        ("LeakyRelu RotaryEmbedding", Need.NONE, Need.ALL),
+        ("HardSigmoid", Need.NONE, Need.RANGE),
+        ("RaggedMatMul GroupNormalization", Need.NONE, Need.TAILS),
         ("LayerNormalization RMSNormalization BatchNormalization", Need.NONE, Need.TAILS),
         ("Equal Less LessOrEqual Greater GreaterOrEqual ArgMax ArgMin TopK", _ORDER, Need.NONE),
         ("Floor Ceil Sign", _ORDER, Need.SIGN),

@@ -14,13 +14,27 @@ from hlo2graph.optimize.fuse import (
     activations,
     attention,
     convolutions,
+    directions,
     error_function,
-    lstm,
+    experts,
+    integers,
+    masks,
     norms,
+    rectifiers,
+    recurrent,
     resize,
+    rotary,
+    small_weights,
     softmax,
 )
-from hlo2graph.optimize.loops import carried_indices, carried_values, loop_bodies, scans, unroll
+from hlo2graph.optimize.loops import (
+    carried_indices,
+    carried_values,
+    loop_bodies,
+    scans,
+    stacked_layers,
+    unroll,
+)
 from hlo2graph.optimize.simplify import (
     algebra,
     broadcasts,
@@ -40,10 +54,11 @@ __all__ = ["PASSES", "Pass", "Settings", "optimize"]
 _SHAPES = Rules(reshapes.merging, broadcasts.rules)
 _FOLDING = Rules(constants.rules, _SHAPES)
 _SIMPLE = Rules(_FOLDING, algebra.rules, ranges.rules, products.outer_products)
-_CURVES = Rules(activations.rules, softmax.rules)
+_CURVES = Rules(activations.rules, rectifiers.rules, softmax.rules)
 _LOOPS = ("While", "For")
 _MOVES = ("Transpose", "Reshape")
 _IMAGES = ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+_NORMS = ("LayerNormalization", "GroupNormalization")
 _WEIGHTED = (*_IMAGES, "MatMul")
 
 PASSES: list[Pass] = [
@@ -55,7 +70,8 @@ PASSES: list[Pass] = [
     ),
     sweep("sum pools", convolutions.sums),
     Pass("equal weights", equal_weights.share),
-    sweep("folding", _SIMPLE, attention.normal_form),
+    sweep("folding", _SIMPLE, masks.normal_form),
+    Pass("stacked layers", stacked_layers.unstack, ["For"]),
     sweep("resizes", _SHAPES, resize.rules, needs=["Gather", "MatMul", "Expand"]),
     sweep("reshapes", _SIMPLE, products.rules, reshapes.sinking, norms.normal_form),
     # Operators. A rule trusts the counts of uses, so it runs after the rules that it builds on.
@@ -63,19 +79,31 @@ PASSES: list[Pass] = [
     sweep("activations", _FOLDING, _CURVES, needs=_CURVES.needed),
     sweep("layer norms", _FOLDING, algebra.rules, norms.layers, needs=norms.layers.needed),
     Pass("early slices", early_slices.slice_early, ["Slice"]),
+    sweep("rotary embeddings", _FOLDING, rotary.rules, needs=["Concat"]),
     sweep("attention", _SIMPLE, attention.rules, needs=["Softmax", "Slice"]),
+    sweep("masks and experts", _FOLDING, masks.rules, experts.rules, needs=["Where"]),
     sweep("transposes", _FOLDING, transposes.rules, reshapes.sinking, needs=_MOVES),
     sweep("scaled weights", _FOLDING, convolutions.rules, products.scaling, needs=_WEIGHTED),
-    sweep("batch norms", _FOLDING, norms.batches, needs=["Sub", *_IMAGES]),
+    sweep("batch norms", _FOLDING, norms.batches, needs=["Sub", *_IMAGES, *_NORMS]),
     # Scans.
     sweep("scan outputs", _SHAPES, scans.outputs, needs=["For"]),
     sweep("carried indices", _SHAPES, ranges.rules, carried_indices.rules, needs=["For"]),
     Pass("scan bodies", loop_bodies.tidy, _LOOPS),
-    sweep("LSTM", _SHAPES, lstm.rules, needs=["For"]),
+    sweep("recurrent layers", _SHAPES, recurrent.rules, directions.rules, needs=["For"]),
+    Pass("bidirectional layers", directions.pair, directions.LAYERS),
     sweep("scan inputs", _SHAPES, scans.inputs, needs=["For"]),
     # Loops that no operator stands for.
     Pass("short loops", unroll.short_loops, ["For"]),
     sweep("unrolled trips", _SIMPLE, reshapes.sinking),
+    # Short integers, once nothing else will move or fold their weights.
+    sweep(
+        "integer layers",
+        _SHAPES,
+        integers.rules,
+        small_weights.layers,
+        needs=(*_WEIGHTED, "Gather"),
+    ),
+    sweep("small weights", small_weights.others),
     # What is shorter than the normal form, now that no pattern needs that.
     sweep("short forms", constants.rules, products.dense_layers, short_forms.rules),
     Pass("splits", splits.merge, ["Slice"]),

@@ -110,9 +110,13 @@ def is_enclosed(node: Node, *leaves: Value | View) -> bool:
     sources = [x.source if isinstance(x, View) else x for x in leaves]
     if (reads := cone(node, *sources)) is None:
         return False
-    ends = set(map(unmoved, sources))
-    alone = all(is_private(x, count) or unmoved(x) in ends for x, count in reads.items())
+    ends = set(map(_uncast, sources))
+    alone = all(is_private(x, count) or _uncast(x) in ends for x, count in reads.items())
     return alone and tolerates(node.output, Need.SAME)
+
+
+def _uncast(x: Value) -> Value:
+    return unmoved(x.inputs[0]) if (x := unmoved(x)).op == "Cast" else x
 
 
 def may_scale(weights: np.ndarray, y: Value) -> bool:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.hlo.dtypes import F32, S32, S64, U64
+from hlo2graph.hlo.dtypes import F32, S32, S64, U8, U64
 from tests.lowering.programs import normal
 
 X = normal(2, 4, 5, 8)
@@ -11,6 +11,10 @@ X = normal(2, 4, 5, 8)
 
 def whole(x, dtype=S32):
     return g.cast(x * 50, dtype)
+
+
+def byte(x):
+    return whole(g.Abs(x), U8)
 
 
 def start(x):
@@ -47,7 +51,10 @@ _SAMPLES = {
     ),
     "RMSNormalization": lambda x: g.RMSNormalization(x, weight(5, 8), axis=2, epsilon=0.1),
     "BatchNormalization": lambda x: g.BatchNormalization(x, *[weight(4)] * 3, SCALE, epsilon=0.1),
-    "Attention": lambda x: g.Attention(x, g.Sin(x), g.Cos(x), weight(5, 5), scale=0.3),
+    "Attention": lambda x: [
+        g.Attention(x, g.Sin(x), g.Cos(x), weight(5, 5), scale=0.3),
+        g.Attention(x, *[g.narrow(g.Sin(x), 1, 0, 2)] * 2, weight(5, 5), scale=0.3, cap=0.7),
+    ],
     "Gelu": lambda x: g.Gelu(x, approximate=True) + g.Gelu(x, approximate=False),
     "FFT": lambda x: g.Add(*g.FFT(x, g.Sin(x), axis=3, inverse=True)),
     "Flip": lambda x: g.Flip(x, axes=[1, 3]),
@@ -78,8 +85,33 @@ _SAMPLES = {
     ),
     "LSTM": lambda x: g.LSTM(
         g.Reshape(x, shape=(8, 5, 8)),
-        *(weight(1, *shape) for shape in [(12, 8), (12, 3), (24,), (5, 3), (5, 3)]),
+        *(weight(2, *shape) for shape in [(12, 8), (12, 3), (24,), (5, 3), (5, 3)]),
+        direction="bidirectional",
     ),
+    "GRU": lambda x: [
+        g.GRU(
+            g.Reshape(x, shape=(8, 5, 8)),
+            *(weight(1, *shape) for shape in [(9, 8), (9, 3), (18,), (5, 3)]),
+            direction=direction,
+            late_reset=late_reset,
+        )[0]
+        for direction, late_reset in [("forward", False), ("reverse", True)]
+    ],
+    "RotaryEmbedding": lambda x: [
+        g.RotaryEmbedding(x, weight(2, 5, 4), -weight(2, 5, 4), interleaved=interleaved)
+        for interleaved in (False, True)
+    ],
+    "RaggedMatMul": lambda x: g.ragged_product(
+        g.Reshape(x, shape=(40, 8)), weight(3, 8, 2), g.constant([9, 0, 20])
+    ),
+    "GroupNormalization": lambda x: [
+        g.GroupNormalization(x, weight(4), SCALE, groups=groups, epsilon=0.1) for groups in (2, 4)
+    ],
+    "MatMulInteger": lambda x: g.MatMulInteger(byte(x), byte(weight(8, 3)), zeros=(128, 7)),
+    "ConvInteger": lambda x: g.ConvInteger(
+        byte(x), byte(weight(6, 2, 3, 2)), zeros=(128, 7), **SLIDE, dilations=(1, 2), groups=2
+    ),
+    **each("HardSigmoid LeakyRelu Elu", lambda op, x: op(x, alpha=0.3)),
     "Where": lambda x: g.Where(x > 0, x, 2),
     "Clip": lambda x: g.Clip(x, -0.5, 1),
     "Fma": lambda x: g.Fma(x, weight(8), g.Sin(x)),

@@ -50,6 +50,8 @@ def special(node: Node) -> Value | Sequence[Value] | None:
         case "ScatterRows" if xs[0].dtype == PRED and attrs["reduction"] != "set":
             numbers = g.apply(node, g.cast(xs[0], S32), xs[1], g.cast(xs[2], S32))
             return g.cast(numbers[0], PRED)
+        case "Attention" if attrs["cap"] or xs[0].shape[1] != xs[1].shape[1]:
+            return expand(node)
         case "Gather":
             return _as_slice(node)
         case "TotalOrder" if _has_lost_the_sign_of_nan(xs[0]):

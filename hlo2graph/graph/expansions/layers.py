@@ -10,6 +10,7 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Ints, Value, sizes
+from hlo2graph.graph.expansions import sequences  # noqa: F401
 from hlo2graph.graph.expansions.table import expands
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, DType
@@ -22,6 +23,13 @@ def _biased(y: Value, bias: Sequence[Value], axis: int) -> Value:
 @expands("ReduceMean")
 def reduce_mean(x: Value, *, axes: Ints, keepdims: bool) -> Value:
     return g.ReduceSum(x, axes=axes, keepdims=keepdims) / sizes.product([x.shape[i] for i in axes])
+
+
+expands("HardSigmoid")(lambda x, alpha: g.Clip(x * alpha + 0.5, 0, 1))
+expands("HardSwish")(lambda x: x * g.HardSigmoid(x, alpha=1 / 6))
+expands("LeakyRelu")(lambda x, alpha: g.Where(x > 0, x, x * alpha))
+expands("Elu")(lambda x, alpha: g.Where(x > 0, x, g.Expm1(g.Min(x, 0)) * alpha))
+expands("Softplus")(lambda x: g.Relu(x) + g.Log1p(g.Exp(-g.Abs(x))))
 
 
 @expands("Softmax")
@@ -59,27 +67,25 @@ def gemm(a: Value, b: Value, bias: Value, *, transpose_b: bool) -> Value:
     return a @ (g.moveaxis(b, 0, 1) if transpose_b else b) + bias
 
 
-@expands("Attention")
-def attention(query: Value, key: Value, value: Value, *mask: Value, scale: float) -> Value:
-    scores = query @ g.moveaxis(key, 2, 3)
-    return g.Softmax(sum(mask, start=scores if scale == 1 else scores * scale), axis=3) @ value
+@expands("GroupNormalization")
+def group_norm(x: Value, scale: Value, bias: Value, *, groups: int, epsilon: float) -> Value:
+    rows = g.Reshape(x, shape=(x.shape[0], groups, sizes.product(x.shape[1:]) // groups))
+    y = g.Reshape(layer_norm(rows, g.constant(1, x.dtype), axis=2, epsilon=epsilon), shape=x.shape)
+    return y * g.along(scale, 1, x.rank) + g.along(bias, 1, x.rank)
 
 
-@expands("LSTM")
-def lstm(xs: Value, w: Value, r: Value, bias: Value, h: Value, c: Value) -> list[Value]:
-    width = r.shape[2]
-    both = g.ReduceSum(g.Reshape(bias, shape=(2, 4 * width)), axes=[0])
-    given, recurrent = xs @ g.moveaxis(w, 1, 2) + both, g.moveaxis(r, 1, 2)
+def _centred(*operands: Value, zeros: Ints) -> list[Value]:
+    return [g.cast(x, dtypes.S32) - zero for x, zero in zip(operands, zeros, strict=True)]
 
-    def step(t: Value, h: Value, c: Value) -> list[Value]:
-        gates = g.Gather(given, t, axis=0) + h @ recurrent
-        i, o, f, new = (g.narrow(gates, 2, k * width, (k + 1) * width) for k in range(4))
-        c = g.Sigmoid(f) * c + g.Sigmoid(i) * g.Tanh(new)
-        h = g.Sigmoid(o) * g.Tanh(c)
-        return [h, c, h]
 
-    h, c, steps = g.for_loop(xs.shape[0], step, [h, c])
-    return [steps, h, c]
+@expands("MatMulInteger")
+def integer_product(a: Value, b: Value, *, zeros: Ints) -> Value:
+    return g.MatMul(*_centred(a, b, zeros=zeros))
+
+
+@expands("ConvInteger")
+def integer_conv(x: Value, kernel: Value, *, zeros: Ints, **layout: Any) -> Value:
+    return g.Conv(*_centred(x, kernel, zeros=zeros), **layout)
 
 
 def _patches(
@@ -178,7 +184,7 @@ def quantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
 
 
 @expands("Dequantize")
-def dequantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
+def dequantize(x: Value, scale: Value, zero: Value, *, axis: int | None, bits: int) -> Value:
     step, offset = _per_axis(x, axis, scale, zero)
     return (g.cast(x, F32) - offset) * step
 

@@ -87,6 +87,7 @@ Sin, Cos, Tanh = _define("Sin", np.sin), _define("Cos", np.cos), _define("Tanh",
 Tan, Asin, Acos, Atan, Atan2 = map(_define, ["Tan", "Asin", "Acos", "Atan", "Atan2"])
 Sinh, Cosh, Asinh, Acosh, Atanh = map(_define, ["Sinh", "Cosh", "Asinh", "Acosh", "Atanh"])
 Erf, Erfc, Sigmoid, Silu = map(_define, ["Erf", "Erfc", "Sigmoid", "Silu"])
+HardSwish, Softplus = _define("HardSwish"), _define("Softplus")
 Not, And = _define("Not", np.logical_not), _define("And", np.logical_and)  # on pred
 Or, Xor = _define("Or", np.logical_or), _define("Xor", np.logical_xor)
 BitwiseNot = _define("BitwiseNot", np.invert, modular=True)  # on integers
@@ -107,6 +108,22 @@ GreaterOrEqual = _comparison("GreaterOrEqual", np.greater_equal, lambda a, b: si
 def Gelu(x: Value, *, approximate: bool) -> Value:
     """With `approximate`, the tanh form."""
     return emit("Gelu", [x], x.dtype, x.shape, approximate=approximate)
+
+
+@op(elementwise=True)
+def HardSigmoid(x: Value, *, alpha: float) -> Value:
+    """`alpha * x + 1/2`, clipped to [0, 1]."""
+    return emit("HardSigmoid", [x], x.dtype, x.shape, alpha=alpha)
+
+
+@op(elementwise=True)
+def LeakyRelu(x: Value, *, alpha: float) -> Value:
+    return emit("LeakyRelu", [x], x.dtype, x.shape, alpha=alpha)
+
+
+@op(elementwise=True)
+def Elu(x: Value, *, alpha: float) -> Value:
+    return emit("Elu", [x], x.dtype, x.shape, alpha=alpha)
 
 
 @op(elementwise=True, moves=True, indices=[0], numpy=np.where, on_sizes=np.where)

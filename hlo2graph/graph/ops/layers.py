@@ -8,12 +8,12 @@ from typing import Any, Literal
 import numpy as np
 
 from hlo2graph.graph import sizes
-from hlo2graph.graph.builder import constant, emit, emit_many
+from hlo2graph.graph.builder import constant, emit
 from hlo2graph.graph.core import Value
 from hlo2graph.graph.ops.shapes import Expand, broadcast_shapes
 from hlo2graph.graph.sizes import Ints, Size, Sizes
 from hlo2graph.graph.table import op
-from hlo2graph.hlo.dtypes import F32, F64, DType
+from hlo2graph.hlo.dtypes import F32, F64, S32, DType
 
 
 def window_count(padded: Size, kernel: Size, stride: Size, dilation: Size) -> Size:
@@ -186,22 +186,26 @@ def BatchNormalization(
 
 
 @op()
-def Attention(query: Value, key: Value, value: Value, *mask: Value, scale: float) -> Value:
-    """`Softmax(query @ key.T * scale + mask) @ value`, each [batch, head, position, feature].
-
-    The mask's last two axes are whole. A row of it with nothing above the lowest float gives any
-    value.
-    """
-    shape = (*query.shape[:-1], value.shape[-1])
-    return emit("Attention", [query, key, value, *mask], query.dtype, shape, scale=scale)
+def GroupNormalization(
+    x: Value, scale: Value, bias: Value, *, groups: int, epsilon: float
+) -> Value:
+    """Over each run of channels of an image, with a scale and a bias for each channel."""
+    attrs = {"groups": groups, "epsilon": epsilon}
+    return emit("GroupNormalization", [x, scale, bias], x.dtype, x.shape, **attrs)
 
 
 @op()
-def LSTM(xs: Value, w: Value, r: Value, bias: Value, h: Value, c: Value) -> tuple[Value, ...]:
-    """ONNX's forward LSTM over [time, batch, feature], in its shapes and its gate order, iofc."""
-    steps = (xs.shape[0], *h.shape)
-    types = [(xs.dtype, shape) for shape in (steps, h.shape, c.shape)]
-    return emit_many("LSTM", [xs, w, r, bias, h, c], types)
+def MatMulInteger(a: Value, b: Value, *, zeros: Ints) -> Value:
+    """`(a - zeros[0]) @ (b - zeros[1])` in s32, from u8."""
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    return emit("MatMulInteger", [a, b], S32, shape, zeros=zeros)
+
+
+@op()
+def ConvInteger(x: Value, kernel: Value, *, zeros: Ints, groups: int, **window: Ints) -> Value:
+    """The same for a Conv."""
+    shape = (x.shape[0], kernel.shape[0], *_slid(x, kernel.shape[2:], **window))
+    return emit("ConvInteger", [x, kernel], S32, shape, zeros=zeros, groups=groups, **window)
 
 
 @op()
@@ -214,9 +218,9 @@ def Quantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
 
 
 @op()
-def Dequantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
-    """`(x - zero) * scale` in float32, from s8 or u8."""
-    return emit("Dequantize", [x, scale, zero], F32, x.shape, axis=axis)
+def Dequantize(x: Value, scale: Value, zero: Value, *, axis: int | None, bits: int = 8) -> Value:
+    """`(x - zero) * scale` in float32, from s8 or u8 whose numbers fit in so many `bits`."""
+    return emit("Dequantize", [x, scale, zero], F32, x.shape, axis=axis, bits=bits)
 
 
 @op(pure=False)

@@ -6,7 +6,8 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Size, Value
 from hlo2graph.hlo import Instruction, dtypes
 from hlo2graph.hlo.dtypes import BF16, F32, S64
-from hlo2graph.lowering.ops.dot import Ints, dot
+from hlo2graph.lowering.ops.dot import Ints, dot, product_type
+from hlo2graph.lowering.ops.elementwise import converted
 from hlo2graph.lowering.registry import lowers, result_shape
 
 
@@ -21,7 +22,7 @@ def ragged_dot(
     rhs_group: Ints,
     **axes: Ints,
 ) -> Value:
-    """One plain product for each group, with all that lies outside the group masked."""
+    """But for the usual form, one plain product for each group, with all else masked."""
     (ragged,) = lhs_ragged
     batch, contracting = axes["lhs_batch"], axes["lhs_contracting"]
     if ragged in batch:
@@ -49,6 +50,15 @@ def ragged_dot(
         return g.for_loop(count, product, [])[0]
 
     (group_axis,) = rhs_group
+    if (
+        (a.rank, b.rank, len(contracting), last) == (2, 3, 1, 0)
+        and isinstance(count, int)
+        and count
+    ):
+        dtype, (summed,) = result_shape(op).dtype, axes["rhs_contracting"]
+        x, w = (g.cast(z, product_type(dtype, a, b)) for z in (a, b))
+        w = g.Transpose(w, perm=(group_axis, summed, 3 - group_axis - summed))
+        return converted(g.ragged_product(g.moveaxis(x, ragged, 0), w, group_sizes), dtype)
     for name in ("rhs_batch", "rhs_contracting"):
         axes[name] = tuple(axis - (axis > group_axis) for axis in axes[name])
     rows = [axis for axis in range(a.rank) if axis not in batch + contracting]

@@ -25,6 +25,7 @@ from hlo2graph.optimize.views.axes import View
 clips = Rules()
 rules = Rules()
 
+_GATED = ("Gelu", "Silu", "HardSwish")
 _ROOT_HALF = math.sqrt(0.5)
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 _GELU = functools.partial(g.Gelu, approximate=False)
@@ -112,11 +113,11 @@ def gated(node: Node) -> Value | None:
     return None
 
 
-@rules.on("Mul", "Div", needs=["Gelu", "Silu"])
+@rules.on("Mul", "Div", needs=_GATED)
 def halved_last(node: Node) -> Value | None:
     """Gelu(x) * 2 / 2 -> Gelu(x), where `gated` took the product before its last number came."""
     y = node.output
     for factor, x in multiples(View.of(y)) if may_round(y) else ():
-        if x.op in ("Gelu", "Silu") and is_close(factor, 1, y):
+        if x.op in _GATED and is_close(factor, 1, y):
             return x.value()
     return None

@@ -1,192 +1,235 @@
-"""Scaled dot-product attention."""
+"""Scaled dot-product attention, in whatever order its axes are written.
+
+The products, and the steps between them, are viewed along the axes of the attention weights. What
+varies along an axis then tells whether it counts heads, or queries that share a head's keys.
+"""
 
 from __future__ import annotations
 
-import math
+import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
-import numpy as np
-
 from hlo2graph import graph as g
-from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.graph import Node, Size, Value, sizes
 from hlo2graph.graph.sizes import Sizes
-from hlo2graph.optimize.driver import Rules, context, gave_up, is_private, may_fuse
-from hlo2graph.optimize.matching import either, is_swap, multiples, number, padded, swapped
-from hlo2graph.optimize.simplify.constants import known
-from hlo2graph.optimize.simplify.reshapes import carried
-from hlo2graph.optimize.views.axes import View, unmoved
+from hlo2graph.hlo import dtypes
+from hlo2graph.optimize.driver import Rules, context, may_fuse, may_round
+from hlo2graph.optimize.fuse import masks
+from hlo2graph.optimize.fuse.masks import Masking, leads_to
+from hlo2graph.optimize.matching import multiples, number, swapped
+from hlo2graph.optimize.views.axes import View, common_digits
 
-normal_form = Rules()
 rules = Rules()
-
-_DEEPEST_MASK = 4
-_MOST_STEPS = 8  # between the product and the softmax
-_SWALLOWS_ANY_SCORE = -1e30  # adding a score to this gives it back
 
 
 @dataclass
-class Masking:
-    """A step on scores of this shape: it adds `mask`, or keeps them where that holds."""
+class Step:
+    """An elementwise op or the softmax. Its operand `scores` comes from the first product."""
 
+    view: View
+    operands: tuple[View, ...]
+    scores: View
+
+
+@dataclass
+class Heads:
+    """How the axes of the weights, but for the keys, become [batch, head, group, position]."""
+
+    digits: Sizes
+    order: list[int]
     shape: Sizes
-    mask: Value
-    fill: float | None = None  # what a score that is not kept becomes
+
+    def arranged(self, x: View, lead: Sequence[Size], rank: int) -> View | None:
+        """`x` with these leading axes in place of its first `rank`."""
+        rest, count = x.shape[rank:], len(self.digits)
+        split = x.reshaped((*self.digits, *rest))
+        turned = split and split.taken([*self.order, *range(count, count + len(rest))])
+        return turned and turned.reshaped((*lead, *rest))
 
 
 @rules.on("MatMul")
 def attention(node: Node) -> Value | None:
-    """Softmax(query @ key.T * scale + mask) @ value -> Attention(query, key, value, mask)."""
-    a, b = node.inputs
-    if not may_fuse(a, "Attention") or a.shape[:-2] != b.shape[:-2] or a.rank < 3:
+    """Softmax(query @ key.T * scale + mask) @ value -> Attention(query, key, value, mask).
+
+    Where that op will not do, the same steps are put in an order that never moves the scores.
+    """
+    y, rank = node.output, node.output.rank
+    side = next((i for i, x in enumerate(node.inputs) if leads_to(x, "Softmax")), None)
+    if side is None or not _has_heads(y) or not (factors := View.of(y).factors()):
         return None
-    if (result := _attend(a, b)) is not None:
-        return result
-    if is_swap(b) or (b.op == "Reshape" and b.shape[-1] == 1):  # (value.T @ weights.T).T
-        result = _attend(swapped(b), swapped(a)) if is_private(b) else None
-    return None if result is None else swapped(result)
+    rows = [*range(rank - 2), rank - 2 + side]
+    weights = factors[side].taken([*rows, rank])
+    value = factors[1 - side].taken([*rows, rank, rank - 1 - side])
+    if not (steps := _steps(weights)) or not (found := _query_and_key(steps[-1].scores)):
+        return None
+    scale, query, key = found
+    if (heads := _heads(steps, query, key, value)) is None:
+        return None
+    result = _fused(heads, steps, scale, query, key, value) if may_fuse(y, "Attention") else None
+    if result is None and _is_roundabout(node, side, steps, key, value):
+        result = _in_order(heads, steps, scale, query, key, value)
+    if result is None:
+        return None
+    perm, batch = list(g.inverse(heads.order)), sizes.product(y.shape[:-2])
+    first_row = next(i for i in range(len(perm) + 1) if sizes.product(heads.digits[:i]) == batch)
+    perm.insert(first_row if side else len(perm), len(perm))
+    split = g.Reshape(result, shape=(*(heads.digits[i] for i in heads.order), result.shape[-1]))
+    return g.Reshape(g.Transpose(g.cast(split, y.dtype), perm=perm), shape=y.shape)
 
 
-def _attend(weights: Value, value: Value) -> Value | None:
-    softmax, blanks = _same_rows(weights), []
-    match softmax:  # PyTorch gives zeros to a query that sees no key
-        case Value("Where", [rows, zero, inner]) if rows.shape[-1:] == (1,) and number(zero) == 0:
-            if is_private(softmax) and inner.shape == softmax.shape:
-                softmax, blanks = _same_rows(inner), [Masking(inner.shape, rows)]
-    if softmax.op != "Softmax" or softmax.attrs["axis"] != softmax.rank - 1:
-        return None
-    if not is_private(softmax) or (found := _scores(softmax.inputs[0])) is None:
-        return None
-    product, scale, steps = found
-    query, key = product.inputs
-    if product.shape[-2:] == weights.shape[:-3:-1] and weights.shape[-2] == 1:
-        query, key = swapped(key), swapped(query)  # with one query, transposing is reshaping
-    if query.shape[:-2] != key.shape[:-2] or (query.shape[-2], key.shape[-1]) != weights.shape[-2:]:
-        return None
-    (first, query), (second, key) = _unscaled(query), _unscaled(key)
-    shapes = [*(step.shape for step in steps), product.shape, weights.shape]
-    batch = next((shape[:2] for shape in shapes if len(shape) == 4), _two_axes(weights.shape[:-2]))
-    full = (*batch, *weights.shape[-2:])
-    if sizes.reshape_runs(full, weights.shape) is None:
-        return None
-    for step in steps + blanks:
-        if (small := carried(step.mask.shape, step.shape, full)) is None:
+def _has_heads(product: Value) -> bool:
+    """Otherwise it is a dense layer."""
+    stacks = all(x.rank > 2 and 0 not in x.shape for x in product.inputs)
+    return stacks and dtypes.is_float(product.dtype)
+
+
+def _steps(weights: View) -> list[Step] | None:
+    """From the weights down to the first product, through a softmax over the last axis."""
+    steps: list[Step] = []
+    x, goal = weights, "Softmax"
+    while x.is_private and sizes.product(x.source.shape) == sizes.product(x.shape):
+        if x.op == goal == "MatMul":
+            return steps
+        operands = x.inputs
+        if x.op == goal and x.source_axis(len(x.shape) - 1) == x.source.attrs["axis"]:
+            operands, goal = x.operands(), "MatMul"
+        whole = (z for z in operands if not z.constant_axes and leads_to(z.source, goal))
+        if (scores := next(whole, None)) is None:
             return None
-        step.mask = g.Reshape(step.mask, shape=small)
-    query, key, heads = (g.Reshape(x, shape=(*batch, *x.shape[-2:])) for x in (query, key, value))
-    result = _fused(query, swapped(key), heads, steps, scale * first * second)
-    result = g.Where(blanks[0].mask, 0, result) if blanks else result
-    return g.Reshape(result, shape=(*weights.shape[:-1], value.shape[-1]))
+        steps.append(Step(x, operands, scores))
+        x = scores
+    return None
 
 
-def _fused(query: Value, key: Value, value: Value, steps: list[Masking], scale: float) -> Value:
-    """Where a row's mask is all -inf or the lowest float, kernels give zeros. XLA does not."""
-    if not steps:
-        return g.Attention(query, key, value, scale=scale)
-    mask = g.constant(-0.0, query.dtype)
-    for step in steps:
-        mask = mask + step.mask if step.fill is None else g.Where(step.mask, mask, step.fill)
-    lowest = ml_dtypes.finfo(mask.dtype).min
-    levels, safe = _lowest_levels(mask, lowest), mask
-    if None in levels or float(lowest) in levels:
-        safe = g.Where(g.Equal(mask, float(lowest)), float(np.nextafter(lowest, -lowest)), mask)
-    whole = g.Expand(safe, shape=(*safe.shape[:-2], query.shape[2], key.shape[2]))
-    result = g.Attention(query, key, value, whole, scale=scale)
-    if None in levels or -math.inf in levels:
-        peak = g.ReduceMax(mask, axes=range(mask.rank)[-1:], keepdims=True)
-        return result + (peak - peak)  # NaN for a row of -inf
-    return result
-
-
-def _lowest_levels(mask: Value, lowest: float) -> list[float | None]:
-    """The numbers that might fill a whole row of the mask. None stands for any."""
-    if (array := known(mask)) is not None and (np.atleast_1d(array) > lowest).any(-1).all():
-        return []
-    source = mask.inputs[0] if mask.op == "Reshape" else mask
-    return [number(x) for x in source.inputs[1:]] if source.op == "Where" else [None]
-
-
-def _two_axes(batch: Sizes) -> Sizes:
-    batch = padded(tuple(size for size in batch if size != 1), 2)
-    return batch[0], sizes.product(batch[1:])
-
-
-def _same_rows(x: Value) -> Value:
-    regrouped = x.op == "Reshape" and x.inputs[0].shape[-1:] == x.shape[-1:] and is_private(x)
-    return x.inputs[0] if regrouped else x
-
-
-def _scores(x: Value) -> tuple[Value, float, list[Masking]] | None:
-    """The product that `x` comes from, its scale, and the steps that mask the scaled product."""
-    scale = 1.0
-    steps: list[Masking] = []
-    for _ in range(_MOST_STEPS):
-        if not is_private(x):
-            return None
-        if x.op == "MatMul":
-            return x, scale, steps
-        if is_swap(x) and x.inputs[0].op == "MatMul" and is_private(x.inputs[0]):
-            return swapped(x.inputs[0].inputs[1]) @ swapped(x.inputs[0].inputs[0]), scale, steps
-        factor, inner = [*multiples(x), (1.0, x)][1]
-        if x.op == "Reshape":
-            x = x.inputs[0]
-        elif inner is not x and inner.shape == x.shape and factor > 0:
-            scale, x = scale * factor, inner
-        elif masked := _masked(x, scale):
-            x = masked[0]
-            steps.insert(0, masked[1])
-        else:
-            return None
-    return gave_up(x, "steps on scores", _MOST_STEPS)
-
-
-def _masked(x: Value, scale: float) -> tuple[Value, Masking] | None:
-    """The scores under `x`, and the step from them to it, which is scaled afterwards."""
-    for scores, mask in either(x, "Add"):
-        if scores.shape == x.shape and _leads_to_product(scores):
-            return scores, Masking(x.shape, mask * scale)
-    if x.op != "Where":
+def _query_and_key(scores: View) -> tuple[float, View, View] | None:
+    """The numbers that scale them, and both along the axes of the scores and their features."""
+    keys = len(scores.shape) - 1
+    factors = sorted(scores.factors(), key=lambda x: keys not in x.constant_axes)
+    if not factors or not _has_heads(scores.source) or keys not in factors[0].constant_axes:
         return None
-    condition, yes, no = x.inputs
-    scores, fill = (yes, number(no)) if number(yes) is None else (no, number(yes))
-    if fill is None or not fill * scale <= _SWALLOWS_ANY_SCORE or scores.shape != x.shape:
-        return None
-    kept = condition if scores is yes else ~condition
-    if context().settings.keep_weights:  # the gradient of a row that is wholly hidden would differ
-        array = known(kept)
-        if array is None or not np.atleast_1d(array).any(-1).all():
-            return None
-    return scores, Masking(x.shape, kept, fill * scale)
+    (first, query), (second, key) = map(_unscaled, factors)
+    return first * second, query.taken([*range(keys), keys + 1]), key
 
 
-def _leads_to_product(x: Value, depth: int = _DEEPEST_MASK) -> bool:
-    if (x := unmoved(x)).op not in ("Mul", "Div", "Add", "Where"):
-        return x.op == "MatMul"
-    if depth == 0:
-        return bool(gave_up(x, "steps under a mask", _DEEPEST_MASK))
-    return any(_leads_to_product(y, depth - 1) for y in x.inputs)
-
-
-def _unscaled(x: Value) -> tuple[float, Value]:
-    """`x` as a number times a value, looking through the moves that split it into heads."""
-    found = 1.0, View.of(x)
-    for factor, inner in multiples(found[1]):
-        if factor > 0 and not inner.constant_axes:
+def _unscaled(x: View) -> tuple[float, View]:
+    found = 1.0, x
+    for factor, inner in multiples(x) if may_round(x.source) else ():
+        if factor > 0:
             found = factor, inner
         if not inner.is_private:
             break
-    return found[0], g.Reshape(found[1].value(), shape=x.shape)
+    return found
 
 
-@normal_form.on("ReduceMin")
-def hidden_rows(node: Node) -> Value | None:
-    """all(scores + mask == -inf) -> all(mask == -inf), so that only a softmax reads the scores."""
-    for total, limit in either(node.inputs[0], "Equal"):
-        if number(limit) != -math.inf or not may_fuse(total):
-            continue
-        if unmoved(total).op == "MatMul":
-            return g.full(node.output.shape, False, node.output.dtype)
-        for scores, mask in either(total, "Add"):
-            if unmoved(scores).op == "MatMul":
-                return g.apply(node, g.Expand(g.Equal(mask, -math.inf), shape=total.shape))[0]
-    return None
+def _heads(steps: list[Step], query: View, key: View, value: View) -> Heads | None:
+    rank = len(query.shape) - 1
+    others = [x for step in steps for x in step.operands if x is not step.scores]
+    views = [x.taken(range(rank)) for x in (query, key, value, *others)]
+    if (digits := common_digits(*views)) is None:
+        return None
+    still = [set(split.constant_axes) for x in views if (split := x.reshaped(digits))]
+    shared = sorted(still[1] & still[2])
+    own = [i for i in range(len(digits)) if i not in shared]
+
+    def as_positions(i: int) -> tuple[bool, float, int]:
+        """Any choice is right. The one with masks of its own, or the longest, is the fastest."""
+        size = digits[i]
+        return any(i not in axes for axes in still[3:]), size if isinstance(size, int) else 1e18, i
+
+    positions = sorted(shared, key=as_positions)[-1:]
+    group = [i for i in shared if i not in positions]
+    count, *lengths = (sizes.product([digits[i] for i in part]) for part in (own, group, positions))
+    written = next((step.view.source.shape for step in steps if step.view.source.rank > 3), (1,))
+    batch = digits[own[0]] if len(own) > 1 else written[0]
+    each = sizes.exact_quotient(count, batch)
+    shape = (1, count, *lengths) if each is None else (batch, each, *lengths)
+    return Heads(digits, own + group + positions, shape)
+
+
+def _for_each_head(heads: Heads, x: View) -> Value | None:
+    """Keys or values, as [batch, head, position, feature]."""
+    found = heads.arranged(x, heads.shape, len(x.shape) - 2)
+    return found.taken([0, 1, 4, 5]).whole() if found else None
+
+
+def _fused(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Value | None:
+    (batch, count, group, length), rank = heads.shape, len(factors[0].shape) - 1
+    lead = batch, count * group, length
+    if not isinstance(group, int) or (read := _read(steps)) is None:
+        return None
+    outer, cap, maskings, blanks = read
+    views = [factors[0], *(step.mask for step in maskings), *blanks]
+    query, *arranged = found = [y for x in views if (y := heads.arranged(x, lead, rank))]
+    key, value = (_for_each_head(heads, x) for x in factors[1:])
+    if len(found) < len(views) or key is None or value is None:
+        return None
+    types = {key.dtype, value.dtype, *(step.view.source.dtype for step in steps)}
+    dtype = key.dtype if len(types) == 1 else dtypes.F32
+    maskings = [dataclasses.replace(m, mask=x) for m, x in zip(maskings, arranged, strict=False)]
+    operands = (g.cast(x, dtype) for x in (query.whole(), key, value))
+    result = masks.attend(*operands, maskings, scale=scale * outer, cap=cap)
+    return g.Where(arranged[-1].value(), 0, result) if blanks and result is not None else result
+
+
+def _read(steps: list[Step]) -> tuple[float, float, list[Masking], list[View]] | None:
+    """The scale of the product, its soft cap or 0, its masks, and the rows that give zeros."""
+    scale, cap, is_score = 1.0, 0.0, False
+    maskings: list[Masking] = []
+    blanks: list[View] = []
+    for step in steps:
+        x, (factor, inner) = step.view, [*multiples(step.view), (1.0, None)][1]
+        if x.op == "Softmax":
+            is_score = True
+        elif x.op == "Cast":
+            if not all(
+                may_round(z.source) and z.source.dtype.itemsize < 8 for z in (x, step.scores)
+            ):
+                return None
+        elif not is_score:  # PyTorch gives zeros to a query that sees no key
+            rows, zero = (*step.operands, x)[:2]
+            is_blank = x.op == "Where" and number(zero) == 0 and not blanks
+            if not is_blank or len(x.shape) - 1 not in rows.constant_axes:
+                return None
+            blanks.append(rows)
+        elif inner == step.scores and factor > 0:
+            scale *= factor
+        elif x.op == "Tanh" and not cap:
+            cap = scale  # and it stays in the scale, since the op divides by it
+        elif not cap and (masking := masks.masking(x, step.scores, scale)):
+            maskings.insert(0, masking)
+        else:
+            return None
+    return scale, cap, maskings, blanks
+
+
+def _is_roundabout(node: Node, side: int, steps: list[Step], key: View, value: View) -> bool:
+    """Whether the scores are transposed on their way, or keys and values copied for each group."""
+    if context().settings.keep_weights:  # what is stored must keep its shape
+        return False
+    read = (*steps[-1].scores.source.inputs, node.inputs[1 - side])
+    copied = [x.source.shape for x in (key, value)]
+    is_copied = any(sizes.product(s) not in [sizes.product(x.shape) for x in read] for s in copied)
+    return bool(side) or is_copied or any(z.is_reordered for s in steps for z in (s.view, s.scores))
+
+
+def _in_order(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Value | None:
+    """The group of queries is an axis of the stacks, along which keys and values broadcast."""
+    rank, is_grouped = len(factors[0].shape) - 1, heads.shape[2] != 1
+    lead = heads.shape if is_grouped else g.replaced(heads.shape, 2)
+    query = heads.arranged(factors[0], lead, rank)
+    key, value = (_for_each_head(heads, x) for x in factors[1:])
+    if query is None or key is None or value is None:
+        return None
+    key, value = (g.unsqueeze(x, 2) if is_grouped else x for x in (key, value))
+    y = (query.whole() if scale == 1 else query.whole() * scale) @ swapped(key)
+    for step in reversed(steps):
+        operands = []
+        for x in step.operands:
+            if (other := heads.arranged(x, lead, rank)) is None:
+                return None
+            operands.append(y if x is step.scores else other.value())
+        source = step.view.source
+        axis = {"axis": y.rank - 1} if source.op == "Softmax" else {}
+        y = g.OPS[source.op](*operands, **source.attrs | axis)
+    return y @ value

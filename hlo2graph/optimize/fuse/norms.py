@@ -1,4 +1,4 @@
-"""LayerNormalization, RMSNormalization and BatchNormalization."""
+"""The layer, RMS, group, instance and batch norms."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.graph import Ints, Node, Value, sizes
 from hlo2graph.optimize.driver import Rules, is_private, may_fuse
 from hlo2graph.optimize.matching import (
     either,
@@ -19,7 +19,7 @@ from hlo2graph.optimize.matching import (
 )
 from hlo2graph.optimize.simplify.constants import known
 from hlo2graph.optimize.views.arithmetic import Product, Sum, product, summed
-from hlo2graph.optimize.views.axes import View
+from hlo2graph.optimize.views.axes import View, as_wide_as
 
 normal_form = Rules()
 layers = Rules()
@@ -33,34 +33,79 @@ _EPSILON = 2.0**-16  # for statistics that are already folded: 1 - this + this i
 
 @layers.on("Mul", "Div", needs=_ROOTS)
 def layer_norm(node: Node) -> Value | None:
-    """(x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon), on the last axes."""
-    for bottom, top in product(View.of(node.output)).each(-0.5) if may_fuse(node.output) else ():
-        variance, axes = summed(bottom), bottom.constant_axes
-        if not axes or not _is_epsilon(variance.number):
+    """(x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon)."""
+    root = node.output
+    whole = product(View.of(root, through_casts=True)) if may_fuse(root) else Product(1, [])
+    for found, top in whole.each(-0.5):
+        # The statistics of a group are constant along a part of the channels: that gets an axis.
+        shape = [size for digits in found.layout for size, _ in digits or [(1, 0)]]
+        if not (bottom := found.reshaped(shape)) or not (axes := bottom.constant_axes):
             continue
-        for y, rest in top.each():
+        variance = summed(bottom)
+        for factor, rest in top.each() if _is_epsilon(variance.number) else ():
+            if not (y := factor.reshaped(shape)):
+                continue
             if (x := _uncentred(y, axes)) and _is_variance(variance.terms, x, y, axes):
                 op = "LayerNormalization"
             elif len(variance.terms) == 1 and _is_mean(variance.terms[0], 1, axes, y, y):
                 op, x = "RMSNormalization", y
             else:
                 continue
-            if may_fuse(node.output, op) and is_enclosed(node, x, *rest.views):
-                result = _normalized(op, x, axes, variance.number)
-                return None if result is None else rest.times(result)
+            if may_fuse(root, op) and is_enclosed(node, x, *rest.views):
+                result = _normalized(op, x, axes, variance.number, root)
+                if result is None:
+                    return None
+                result = g.Reshape(g.Expand(result, shape=shape), shape=root.shape)
+                return rest.times(g.cast(result, root.dtype))
     return None
 
 
-def _normalized(op: str, x: View, axes: tuple[int, ...], epsilon: float) -> Value | None:
+def _normalized(op: str, x: View, axes: Ints, epsilon: float, like: Value) -> Value | None:
     """The op needs the last axes, after the moves that lead to `x` or else before them."""
-    shape = x.shape[axes[0] :]
+
+    def from_axis(y: Value, axis: int) -> Value:
+        y = as_wide_as(y, like)
+        result: Value = g.OPS[op](y, g.full(y.shape[axis:], 1, y.dtype), axis=axis, epsilon=epsilon)
+        return result
+
+    shape, last = x.shape[axes[0] :], x.source.rank - 1
     if len(axes) == sum(size != 1 for size in shape) and sizes.is_static(shape):
-        y, ones = g.Reshape(x.value(), shape=x.shape), g.full(shape, 1, x.source.dtype)
-        return g.OPS[op](y, ones, axis=axes[0], epsilon=epsilon)
-    y, last = x.source, x.source.rank - 1
-    if [*map(x.source_axis, axes)] == [last] and sizes.is_static(y.shape[last:]):
-        return x.moved(g.OPS[op](y, g.full(y.shape[last:], 1, y.dtype), axis=last, epsilon=epsilon))
-    return None
+        return from_axis(x.whole(), axes[0])
+    if [*map(x.source_axis, axes)] == [last] and sizes.is_static(x.source.shape[last:]):
+        return x.moved(from_axis(x.source, last))
+    has_groups = op == "LayerNormalization" and may_fuse(like, "GroupNormalization")
+    return _by_groups(x, axes, epsilon, like) if has_groups else None
+
+
+def _by_groups(x: View, axes: Ints, epsilon: float, like: Value) -> Value | None:
+    """Of [batch, group, ...], or of [batch, *spatial, group, the group's channels]."""
+    kept = [i for i, size in enumerate(x.shape) if i not in axes and size != 1]
+    group = [i for i in kept[-1:] if i > 0]
+    before = [i for i in axes if group and i < group[0]]
+    channels = [i for i in axes if before and i not in before]
+    spatial = [i for i in axes if i not in channels]
+    batch = [i for i in range(len(x.shape)) if i not in (*group, *axes)]
+    count, each = (sizes.product([x.shape[i] for i in part]) for part in (group, channels))
+    if (
+        not isinstance(count, int)
+        or not isinstance(each, int)
+        or any(i > axes[0] for i in kept[:-1])
+    ):
+        return None
+    if axes[0] == 0 or len(x.shape) < 3:  # a batch's statistics
+        return None
+    order = [*batch, *group, *channels, *spatial]
+    turned = as_wide_as(x.taken(order).whole(), like)
+    shape = (
+        sizes.product([x.shape[i] for i in batch]),
+        count * each,
+        *(x.shape[i] for i in spatial),
+    )
+    ones, zeros = (g.full(shape[1:2], value, turned.dtype) for value in (1, 0))
+    y = g.GroupNormalization(
+        g.Reshape(turned, shape=shape), ones, zeros, groups=count, epsilon=epsilon
+    )
+    return g.Transpose(g.Reshape(y, shape=turned.shape), perm=g.inverse(order))
 
 
 def _is_epsilon(added: float) -> bool:
@@ -94,7 +139,11 @@ def _is_variance(terms: list[Product], x: View, centred: View, axes: tuple[int, 
         terms = [] if inner.number else inner.terms
     match sorted(terms, key=lambda term: len(term.factors)):
         case [squares]:
-            return _is_mean(squares, 1, axes, centred, centred)
+            # jnp.var centres a half again, in float32.
+            summands = squares.lone and squares.lone.reduced(*_TOTALS)
+            others = product(summands).views[:1] if summands else []
+            again = [z for z in others if z != centred and _uncentred(z, axes) == x]
+            return any(_is_mean(squares, 1, axes, z, z) for z in (centred, *again))
         case [squares, Product(_, [(mean, 1), _]) as square] if square.is_of(-1, mean, mean):
             return any(  # a shift changes no variance
                 _is_mean(product(mean), 1, axes, z) and _is_mean(squares, 1, axes, z, z)
@@ -144,6 +193,48 @@ def scale_and_bias(node: Node) -> Value | None:
         if node.op == "Add" and norm.op == "LayerNormalization":
             return g.LayerNormalization(x, scale, other, **norm.attrs)
     return None
+
+
+@batches.on("Mul", "Add")
+def channel_scale_and_bias(node: Node) -> Value | None:
+    """A group norm takes in the scale, and then the bias, of its channels."""
+    for scaled, other in either(node, node.op):
+        norm = _as_group_norm(scaled) if scaled.shape == node.output.shape else None
+        if norm is None or (vector := vector_along(other, 1, scaled)) is None:
+            continue
+        if norm is not scaled and sizes.product(other.shape) == 1:  # nothing speaks of channels
+            continue
+        x, scale, bias = norm.inputs
+        if number(bias) == 0 and (node.op == "Add" or number(scale) == 1):
+            return g.GroupNormalization(
+                x, *[(vector, bias), (scale, vector)][node.op == "Add"], **norm.attrs
+            )
+    return None
+
+
+def _as_group_norm(y: Value) -> Value | None:
+    """With the channels first, one is a layer norm of [batch, group, the rest] without a scale."""
+    norm = y.inputs[0] if y.op == "Reshape" and is_private(y) else y
+    if norm.op not in ("GroupNormalization", "LayerNormalization") or not is_private(norm):
+        return None
+    if norm is y and y.op == "GroupNormalization":
+        return y
+    if y.rank < 3 or not isinstance(y.shape[1], int) or not may_fuse(y, "GroupNormalization"):
+        return None
+    x, *weights = norm.inputs
+    if any(number(z) != plain for z, plain in zip(weights, (1, 0), strict=False)):
+        return None
+    count = (
+        x.shape[0] * norm.attrs["groups"]
+        if "groups" in norm.attrs
+        else sizes.product(x.shape[: norm.attrs["axis"]])
+    )
+    groups = sizes.exact_quotient(count, y.shape[0])
+    if not isinstance(groups, int) or not groups or y.shape[1] % groups:
+        return None
+    ones, zeros = (g.full(y.shape[1:2], value, y.dtype) for value in (1, 0))
+    image = g.Reshape(x, shape=y.shape)
+    return g.GroupNormalization(image, ones, zeros, groups=groups, epsilon=norm.attrs["epsilon"])
 
 
 @batches.on("Add", needs=_ROOTS)

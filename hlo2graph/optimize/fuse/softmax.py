@@ -9,7 +9,7 @@ from hlo2graph.graph import Node, Value
 from hlo2graph.optimize.driver import Rules, may_fuse
 from hlo2graph.optimize.matching import is_enclosed, number
 from hlo2graph.optimize.views.arithmetic import product, summed
-from hlo2graph.optimize.views.axes import View
+from hlo2graph.optimize.views.axes import View, as_wide_as
 
 rules = Rules()
 
@@ -17,7 +17,8 @@ rules = Rules()
 @rules.on("Div", "Mul", needs=["Exp"])
 def softmax(node: Node) -> Value | None:
     """exp(x - max(x)) / sum(exp(x - max(x))) -> Softmax(x)."""
-    for total, top in product(View.of(node.output)).each(-1) if may_fuse(node.output) else ():
+    y = node.output
+    for total, top in product(View.of(y, through_casts=True)).each(-1) if may_fuse(y) else ():
         for terms, rest in top.each():
             if terms.op != "Exp" or not (shifted := _difference(terms.inputs[0])):
                 continue
@@ -25,14 +26,15 @@ def softmax(node: Node) -> Value | None:
             if not added or terms not in (added, _unmasked(added, x)):
                 continue
             if _is_peak(peak, x, total) and is_enclosed(node, x, *x.inputs[:1], *rest.views):
-                return rest.times(_along("Softmax", x, total))
+                return rest.times(_along("Softmax", x, total, y))
     return None
 
 
 @rules.on("Sub", "Add", needs=["Log"])
 def log_softmax(node: Node) -> Value | None:
     """x - max(x) - log(sum(exp(x - max(x)))) -> LogSoftmax(x)."""
-    if not may_fuse(node.output) or (whole := summed(View.of(node.output))).number:
+    y = node.output
+    if not may_fuse(y) or (whole := summed(View.of(y, through_casts=True))).number:
         return None
     for logarithm, others in whole.each(-1):
         if logarithm.op != "Log":
@@ -46,7 +48,7 @@ def log_softmax(node: Node) -> Value | None:
                 if len(terms) < len(others) or terms not in ({(1, shifted)}, {(1, x), (-1, peak)}):
                     continue
                 if _is_peak(_unguarded(peak), x, total) and is_enclosed(node, x):
-                    return _along("LogSoftmax", x, total)
+                    return _along("LogSoftmax", x, total, y)
     return None
 
 
@@ -81,9 +83,11 @@ def _unguarded(peak: View) -> View:
     return peak
 
 
-def _along(op: str, x: View, total: View) -> Value:
+def _along(op: str, x: View, total: View, like: Value) -> Value:
     """Runtimes are fastest along the last axis, so the op goes before a transpose that hides it."""
     (axis,) = total.constant_axes
     if x.source_axis(axis) == x.source.rank - 1 and x.is_reordered:
-        return x.moved(g.OPS[op](x.source, axis=x.source.rank - 1))
-    return g.OPS[op](g.Reshape(x.value(), shape=x.shape), axis=axis)
+        y = x.moved(g.OPS[op](as_wide_as(x.source, like), axis=x.source.rank - 1))
+    else:
+        y = g.OPS[op](as_wide_as(x.whole(), like), axis=axis)
+    return g.cast(y, like.dtype)

@@ -7,14 +7,15 @@ import math
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.graph import Node, Value, builder, sizes
 from hlo2graph.graph.evaluate import evaluate
 from hlo2graph.optimize.driver import Rules, context, gave_up, is_kept
 
 rules = Rules()
 
 _FOLDABLE = g.ops_where(lambda op: op.numpy and not op.structural)
-_NODE_BYTES = 256  # about what a node takes in a file, with its names and its source line
+NODE_BYTES = 256  # about what a node takes in a file, with its names and its source line
+_DEEPEST_WEIGHT = 16  # moves and sums, as those that gather the gates of a cell
 _LARGEST_TEMPORARY = 1 << 18  # elements
 _ALL_TEMPORARIES = 1 << 26  # bytes
 
@@ -39,6 +40,24 @@ def known(x: Value) -> np.ndarray | None:
             array = state.arrays[top] = _computed(top.node)
             state.array_bytes += array.nbytes if array is not None and array.flags.owndata else 0
     return state.arrays[x]
+
+
+def stored(x: Value, depth: int = _DEEPEST_WEIGHT) -> Value:
+    """A weight that a rule has rearranged, as a constant of any size if it is made of constants.
+
+    The same steps give the same constant, so that a weight which two layers read is stored once.
+    """
+    if x.node is None or x.op not in _FOLDABLE or not depth or not sizes.is_static(x.shape):
+        return x
+    inputs = tuple(stored(y, depth - 1) for y in x.inputs)
+    if any(y.const is None or is_kept(y) for y in inputs):
+        return x
+    made, key = builder.current().scopes[0].seen, ("stored", x.op, inputs, *x.attrs.values())
+    if key not in made:
+        array = evaluate(Node(x.op, inputs, x.attrs, [(x.dtype, x.shape)], None))
+        name = next((y.name for y in inputs if y.name), "")
+        made[key] = None if array is None else g.constant(array, name=name)
+    return x if made[key] is None else made[key]
 
 
 def _is_affordable(x: Value) -> bool:
@@ -102,7 +121,7 @@ def fold(node: Node) -> Value | None:
     if not isinstance(count := sizes.product(y.shape), int):
         return None
     dying = [x for x in set(node.inputs) if g.uses(x) <= node.inputs.count(x)]
-    room = _NODE_BYTES + sum(x.const.nbytes for x in dying if x.const is not None)
+    room = NODE_BYTES + sum(x.const.nbytes for x in dying if x.const is not None)
     array = _computed(node) if count * y.dtype.itemsize <= room else known(y)
     if array is None:
         return None

@@ -6,11 +6,13 @@ since `x / x` is not 1, nor `sqrt(x * x)` x. A value that something else reads s
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from numpy.polynomial import Polynomial
 
+from hlo2graph import graph as g
 from hlo2graph.graph import Value
 from hlo2graph.optimize.driver import gave_up
 from hlo2graph.optimize.matching import is_close, is_moderate, number
@@ -55,7 +57,7 @@ class Product:
         factor *= self.number
         if [power for _, power in self.factors] not in ([], [1]) or not is_moderate(factor, y):
             return None
-        operands: list[Value | float] = [x.value() for x in self.views]
+        operands: list[Value | float] = [g.cast(x.value(), y.dtype) for x in self.views]
         if not is_close(factor, 1, y):
             operands.insert(0 if abs(factor) < 1 else 1, factor)  # what shrinks goes first
         for operand in operands:
@@ -153,3 +155,26 @@ def _polynomial(y: View, x: View, depth: int) -> Polynomial | None:
             part *= inner
         total += part
     return total
+
+
+def monomial(*factors: View) -> frozenset[View]:
+    return frozenset(factors)
+
+
+def multiplied_out(y: View, depth: int = _DEEPEST_POLYNOMIAL) -> dict[frozenset[View], float]:
+    """The number before each `monomial`, whoever else reads the steps. A square stays whole."""
+    if (value := number(y)) is not None:
+        return {monomial(): value}
+    if depth == 0 or y.op not in ("Mul", *_SIGNS):
+        return {monomial(y): 1}
+    left, right = (multiplied_out(x, depth - 1).items() for x in y.inputs)
+    if y.op != "Mul":
+        terms = [*left, *((b, _SIGNS[y.op][1] * n) for b, n in right)]
+    elif any(a & b for a, _ in left for b, _ in right):
+        return {monomial(y): 1}
+    else:
+        terms = [(a | b, m * n) for a, m in left for b, n in right]
+    total: dict[frozenset[View], float] = defaultdict(float)
+    for factors, value in terms:
+        total[factors] += value
+    return dict(total)

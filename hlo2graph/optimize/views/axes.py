@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Size, Value, sizes
 from hlo2graph.graph.sizes import Sizes
-from hlo2graph.optimize.driver import gave_up, is_private
+from hlo2graph.hlo.dtypes import BF16, F16, F32
+from hlo2graph.optimize.driver import gave_up, is_private, may_round
 
 # An axis is read as digits, the highest first. Each has a size, and a stride through the elements
-# of an array in row-major order. An axis of size 1 has none, and a broadcast one the stride 0.
+# of an array in row-major order. An axis of size 1 has none, and a broadcast digit the stride 0.
 Digits: TypeAlias = tuple[tuple[Size, Size], ...]
 Layout: TypeAlias = tuple[Digits, ...]
 
@@ -31,12 +33,14 @@ class View:
     layout: Layout
     is_private: bool = field(default=True, compare=False)  # `source` dies with what reads the view
     _aligned: Value | None = field(default=None, compare=False)  # a value that needs no move
+    _casts: bool = field(default=False, compare=False)
 
     __match_args__ = ("op", "inputs")
 
     @staticmethod
-    def of(root: Value) -> View:
-        return _through_moves(root, _in_order(root.shape, root.shape))
+    def of(root: Value, *, through_casts: bool = False) -> View:
+        """It can also look through casts between f32 and halves, if those need not round."""
+        return _through_moves(root, _in_order(root.shape, root.shape), through_casts)
 
     @property
     def shape(self) -> Sizes:
@@ -49,14 +53,51 @@ class View:
 
     @functools.cached_property
     def inputs(self) -> tuple[View, ...]:
-        """The operands of an elementwise op, if its broadcasts keep to the root's axes."""
+        """The operands of an elementwise op, if its broadcasts keep to the root's digits."""
+        return self.operands() if self.source.op in g.ELEMENTWISE else ()
+
+    def operands(self) -> tuple[View, ...]:
+        """The same for any op whose operands broadcast to its result, such as a softmax."""
         y, views = self.source, []
-        for x in y.inputs if y.op in g.ELEMENTWISE else ():
+        for x in y.inputs:
             layout = _restrided(self.layout, y.shape, _strides(x.shape, y.rank))
             if layout is None or not _broadcasts(x.shape, y.shape):
                 return ()
-            views.append(_through_moves(x, layout))
+            views.append(_through_moves(x, layout, self._casts))
         return tuple(views)
+
+    def factors(self) -> tuple[View, ...]:
+        """The two operands of a matrix product. They have one more axis, which it sums."""
+        y, views = self.source, []
+        for x, summed in zip(y.inputs, (-1, -2), strict=True) if y.op == "MatMul" else ():
+            strides = list(_strides(x.shape, y.rank))
+            size, step, strides[summed] = x.shape[summed], strides[summed], 0
+            layout = _restrided(self.layout, y.shape, tuple(strides))
+            if layout is None or not _broadcasts(x.shape[:-2], y.shape[:-2]):
+                return ()
+            last = () if size == 1 else ((size, step),)
+            views.append(_through_moves(x, (*layout, last), self._casts))
+        return tuple(views)
+
+    def taken(self, axes: Sequence[int]) -> View:
+        """With these axes of the root, in this order. Its value needs the others to be constant."""
+        layout = tuple(self.layout[axis] for axis in axes)
+        return View(self.source, layout, self.is_private, None, self._casts)
+
+    def reshaped(self, shape: Sequence[Size]) -> View | None:
+        """For a root of this shape, unless that cuts a digit unevenly."""
+        if (shape := tuple(shape)) == self.shape:
+            return self
+        strides = tuple(stride for digits in self.layout for _, stride in digits)
+        layout = _restrided(_in_order(shape, shape), self.digits, strides)
+        if layout is None or sizes.product(shape) != sizes.product(self.shape):
+            return None
+        return View(self.source, layout, self.is_private, None, self._casts)
+
+    @property
+    def digits(self) -> Sizes:
+        """The root's shape, with an axis for each digit."""
+        return tuple(size for digits in self.layout for size, _ in digits)
 
     @property
     def constant_axes(self) -> tuple[int, ...]:
@@ -85,7 +126,8 @@ class View:
         if outer is None or inner is None:
             return None
         filled = dict(zip(self.constant_axes, inner, strict=True))
-        return _through_moves(x, tuple(filled.get(i, digits) for i, digits in enumerate(outer)))
+        layout = tuple(filled.get(i, digits) for i, digits in enumerate(outer))
+        return _through_moves(x, layout, self._casts)
 
     def source_axis(self, axis: int) -> int | None:
         """The axis of `source` that an axis of the root is, unless it is a part or several."""
@@ -95,6 +137,12 @@ class View:
     def value(self) -> Value:
         """The value itself, in a shape that broadcasts to the root's."""
         return self.moved(self.source) if self._aligned is None else self._aligned
+
+    def whole(self) -> Value:
+        """The value in the root's shape."""
+        y = self.value()
+        is_whole = sizes.product(y.shape) == sizes.product(self.shape)
+        return (g.Reshape if is_whole else g.Expand)(y, shape=self.shape)
 
     def moved(self, y: Value) -> Value:
         """`y`, which has the shape of `source`, after the moves that this view looks through."""
@@ -108,21 +156,39 @@ class View:
             stride *= digits[order[0]][0]
         for i in sorted(set(range(len(digits))) - set(order)):
             order.insert(i, i)
+        stored = [size if stride != 0 else 1 for size, stride in digits]
         if order != sorted(order):
-            y = g.Reshape(y, shape=[digits[i][0] for i in order])
+            y = g.Reshape(y, shape=[stored[i] for i in order])
             y = g.Transpose(y, perm=g.inverse(order))
+        if stored != (repeated := [size for size, _ in digits]):
+            y = g.Expand(g.Reshape(y, shape=stored), shape=repeated)
         return g.Reshape(y, shape=_shape(tuple(layout)))
 
 
+def common_digits(*views: View) -> Sizes | None:
+    """A shape for the root of these views, in which each axis is one digit of them all."""
+    shape = views[0].digits
+    for view in views[1:]:
+        if (finer := view.reshaped(shape)) is None:
+            return None
+        shape = finer.digits
+    return shape
+
+
+def as_wide_as(x: Value, root: Value) -> Value:
+    """What a view through casts has found, in a type that holds both it and the root."""
+    return x if x.dtype == root.dtype else g.cast(x, F32)
+
+
 def unmoved(x: Value) -> Value:
-    """What `x` is a reshape or a transpose of."""
+    """What `x` is a reshape, a transpose or a broadcast of."""
     for _ in range(_MOST_MOVES):
-        if x.op in ("Reshape", "Transpose"):
+        if x.op in ("Reshape", "Transpose", "Expand"):
             x = x.inputs[0]
     return x
 
 
-def _through_moves(x: Value, layout: Layout) -> View:
+def _through_moves(x: Value, layout: Layout, casts: bool) -> View:
     private, aligned = True, None
     for _ in range(_MOST_MOVES):
         private = private and is_private(x)
@@ -131,18 +197,26 @@ def _through_moves(x: Value, layout: Layout) -> View:
         if x.op == "Transpose":
             strides = _strides(x.inputs[0].shape, x.rank)
             inner = _restrided(layout, x.shape, tuple(strides[axis] for axis in x.attrs["perm"]))
+        elif x.op == "Expand" and _broadcasts(x.inputs[0].shape, x.shape):
+            inner, aligned = _restrided(layout, x.shape, _strides(x.inputs[0].shape, x.rank)), None
+        elif casts and x.op == "Cast" and _only_rounds(x, x.inputs[0]):
+            inner, aligned = layout, None
         else:
             whole = x.op == "Reshape" and sizes.product(x.shape) == sizes.product(x.inputs[0].shape)
             inner = layout if whole else None
         if inner is None:
-            return View(x, layout, private, aligned)
+            return View(x, layout, private, aligned, casts)
         x, layout = x.inputs[0], inner
     gave_up(x, "moves", _MOST_MOVES)
-    return View(x, layout, False, aligned)
+    return View(x, layout, False, aligned, casts)
+
+
+def _only_rounds(*ends: Value) -> bool:
+    return all(x.dtype in (F16, BF16, F32) and may_round(x) for x in ends)
 
 
 def _is_broadcast(digits: Digits) -> bool:
-    return any(stride == 0 for _, stride in digits)
+    return len(digits) == 1 and digits[0][1] == 0
 
 
 def _shape(layout: Layout) -> Sizes:
@@ -179,7 +253,7 @@ def _broadcasts(shape: Sizes, to: Sizes) -> bool:
 def _restrided(layout: Layout, shape: Sizes, strides: Sizes) -> Layout | None:
     """A layout over an array of `shape`, once that array's axes have these strides.
 
-    None if a digit straddles two axes unevenly, or if only a part of an axis would be broadcast.
+    None if a digit straddles two axes unevenly.
     """
     result = []
     for digits in layout:
@@ -192,8 +266,6 @@ def _restrided(layout: Layout, shape: Sizes, strides: Sizes) -> Layout | None:
                     new[0] = (part * new[0][0], new[0][1])
                 else:
                     new.insert(0, (part, step))
-        if len(new) > 1 and _is_broadcast(tuple(new)):
-            return None
         result.append(tuple(new))
     return tuple(result)
 

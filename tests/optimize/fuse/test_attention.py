@@ -1,6 +1,7 @@
 """Attention, with its masks."""
 
 import functools
+import math
 
 import jax
 import jax.numpy as jnp
@@ -30,6 +31,11 @@ ATTENTIONS = {
     "plain": attend,
     "chosen mask": functools.partial(attend, masked=lambda s: jnp.where(CAUSAL, s, -jnp.inf)),
     "mask scaled after": functools.partial(attend, masked=lambda s: (s + CAUSAL) * 2),
+    "soft cap": functools.partial(attend, masked=lambda s: 3 * jnp.tanh(s / 2)),
+    "window after cap": functools.partial(
+        attend,
+        masked=lambda s: jnp.where(CAUSAL & ~np.tri(6, k=-3, dtype=bool), jnp.tanh(s), -1e30),
+    ),
     "one query": lambda q, k, v: by_einsum(q[:, :1], k, v),
     "einsum": by_einsum,
     "merged heads": with_merged_heads,
@@ -37,7 +43,8 @@ ATTENTIONS = {
 }
 NOT_ATTENTIONS = {
     "another axis": functools.partial(attend, axis=-2),
-    "soft cap": functools.partial(attend, masked=jnp.tanh),
+    "cap after mask": functools.partial(attend, masked=lambda s: jnp.tanh(s + CAUSAL)),
+    "another curve": functools.partial(attend, masked=jnp.sin),
     "small fill": functools.partial(attend, masked=lambda s: jnp.where(CAUSAL, s, -3)),
     "weights read": lambda q, k, v: (p := jax.nn.softmax(q @ k.swapaxes(2, 3)), p @ v),
 }
@@ -103,8 +110,91 @@ def test_a_maximum_of_regrouped_rows_is_no_part_of_a_softmax(ops, normal):
     assert "Softmax" not in ops(function, normal(6, 4))
 
 
-@pytest.mark.parametrize(("batch", "key_heads"), [(1, 2), (2, 2), (2, 1)])
-def test_attention_with_fewer_key_heads_has_a_softmax(ops, normal, batch, key_heads):
-    inputs = normal(batch, 6, 8, 4), *normal(2, batch, 5, key_heads, 4)
-    counts = ops(jax.nn.dot_product_attention, *inputs)
-    assert (counts["Softmax"], counts["Exp"]) == (1, 0)
+def grouped(q, k, v, order, *, repeat=False, merge=False, bias=False, cast=lambda x: x):
+    """The scores have their axes in this order: batch, key head, group, query and key."""
+    batch, length, heads, depth = q.shape
+    q, own = (q * 0.3).reshape(batch, length, k.shape[2], -1, depth), "btkd"
+    if repeat:
+        k, v = (jnp.repeat(x, q.shape[3], 2).reshape(batch, -1, *q.shape[2:]) for x in (k, v))
+        own = "btkgd"
+    scores = jnp.einsum(f"bskgd,{own}->{order}", q, k)
+    whole = jnp.einsum(f"{order}->bkgst", scores).shape
+    seen = jnp.arange(whole[4]) <= jnp.arange(length)[:, None] + whole[4] - length
+    slopes = np.arange(heads, dtype=np.float32).reshape(1, *whole[1:3], 1, 1) * jnp.arange(whole[4])
+    seen, slopes = (
+        jnp.einsum(f"bkgst->{order}", jnp.broadcast_to(x, whole)) for x in (seen, slopes)
+    )
+    scores = jnp.where(seen, cast(scores) + slopes if bias else cast(scores), -1e30)
+    if merge:
+        weights = jax.nn.softmax(scores.reshape(batch, heads, *whole[3:])).reshape(whole)
+    else:
+        weights = jax.nn.softmax(scores, order.index("t"))
+    y = jnp.einsum(f"{order},{own}->bskgd", weights.astype(v.dtype), v)
+    return y.reshape(batch, length, heads * depth)
+
+
+GROUPINGS = [
+    *({"order": order} for order in ("bkgst", "bskgt", "bksgt", "btksg")),
+    {"order": "bkgst", "merge": True},
+    {"order": "bkgst", "bias": True},
+    {"order": "bkgst", "repeat": True, "merge": True},
+]
+
+
+def scores_stay(graph):
+    """No transpose or copy of anything as large as the scores."""
+    (scores,) = (node.output for node in graph.walk() if node.op == "Softmax")
+    moved = [node.output.shape for node in graph.walk() if node.op in ("Transpose", "Expand")]
+    return all(math.prod(shape) < math.prod(scores.shape) for shape in moved)
+
+
+@pytest.mark.parametrize(("batch", "length", "key_heads"), [(2, 6, 2), (1, 1, 2), (3, 6, 1)])
+def test_grouped_queries_in_every_order(ops, normal, batch, length, key_heads):
+    inputs = [normal(batch, length, 6, 2), *normal(2, batch, 7, key_heads, 2)] * len(GROUPINGS)
+
+    def function(*xs):
+        return [grouped(*xs[3 * i : 3 * i + 3], **options) for i, options in enumerate(GROUPINGS)]
+
+    assert ops(function, *inputs, opset=23)["Attention"] == len(GROUPINGS)
+    assert ops(function, *inputs)["Softmax"] == len(GROUPINGS)
+
+
+@pytest.mark.parametrize("options", GROUPINGS, ids=str)
+def test_without_the_op_the_scores_are_never_moved(optimized, normal, options):
+    inputs = normal(2, 5, 6, 2), *normal(2, 2, 7, 2, 2)
+    graph = optimized(
+        functools.partial(grouped, **options), *inputs, has=lambda op: op != "Attention"
+    )
+    assert scores_stay(graph)
+
+
+@pytest.mark.parametrize("precision", ["source", "float32"])
+def test_attention_in_halves_with_a_wider_softmax(ops, normal, precision):
+    inputs = [x.astype(np.float16) for x in (normal(2, 5, 6, 2), *normal(2, 2, 7, 2, 2))]
+    function = functools.partial(grouped, order="bkgst", cast=lambda x: x.astype(np.float32))
+    counts = ops(function, *inputs, opset=23, precision=precision)
+    assert counts["Softmax" if precision == "source" else "Attention"] == 1
+
+
+@pytest.mark.parametrize(("opset", "operator"), [(20, "Softmax"), (23, "Attention")])
+def test_grouped_queries_with_a_dynamic_length_and_past(ops, opset, operator):
+    def step(q, k, v, keys, values):
+        return grouped(q, jnp.concatenate([keys, k], 1), jnp.concatenate([values, v], 1), "bkgst")
+
+    b, n, past = jax.export.symbolic_shape("batch, length, past")
+    shapes = [(b, n, 6, 2), *[(b, n, 2, 2)] * 2, *[(b, past, 2, 2)] * 2]
+    exported = jax.export.export(jax.jit(step))(*(jax.ShapeDtypeStruct(s, "f") for s in shapes))
+    assert ops(exported, opset=opset)[operator] == 1
+
+
+def test_key_heads_that_take_turns_are_grouped_as_the_program_has_them(ops, normal):
+    def function(q, k, v):
+        return attend(q, jnp.tile(k, (1, 3, 1, 1)), jnp.repeat(v, 3, 1))
+
+    ops(function, normal(2, 6, 5, 4), *normal(2, 2, 2, 5, 4), opset=23)
+    ops(
+        lambda q, *kv: attend(q, *(jnp.tile(x, (1, 3, 1, 1)) for x in kv)),
+        normal(2, 6, 5, 4),
+        *normal(2, 2, 2, 5, 4),
+        opset=23,
+    )

@@ -27,6 +27,7 @@ _LACKS = table(
     ("Relu Gemm Pow", {S8, S16, S32, S64, U32, U64}),
     ("Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh Erf Sigmoid Gelu", {F64}),
     ("Conv ConvTranspose MaxPool AveragePool Resize LSTM Attention", {F64}),
+    ("GRU GroupNormalization RotaryEmbedding HardSigmoid HardSwish LeakyRelu Elu Softplus", {F64}),
     ("RandomUniform RandomNormal", {F16, BF16}),
 )
 
