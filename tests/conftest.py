@@ -10,6 +10,17 @@ def pytest_addoption(parser):
     group.addoption("--fuzz", type=int, default=0, help="programs for each family, for a long run")
     group.addoption("--fuzz-seed", type=int, default=0, help="which programs they are")
     group.addoption("--fuzz-target", default="onnx", help="what to convert them to")
+    parser.addoption("--without", metavar="EXTRA", help="skip the tests that fail for lack of it")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (extra := item.config.getoption("without")):
+        said = report.longreprtext + report.capstderr
+        if f"No module named '{extra}'" in said or f"needs the '{extra}' extra" in said:
+            report.outcome, report.longrepr = "skipped", (str(item.path), 0, f"needs {extra}")
+    return report
 
 
 @pytest.fixture(autouse=True)

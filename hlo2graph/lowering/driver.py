@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 import functools
 from collections.abc import Sequence
 from typing import Any
@@ -207,11 +208,13 @@ _NO_OPCODE = (
 )
 _NO_TARGET = (
     "its code is not in the program, and no rule is known for it",
-    "export the program for the CPU, or give a rule with hlo2graph.register_custom_call",
+    "export the program for the CPU, or say what the call computes: --custom-call TARGET=identity, "
+    "--custom-call TARGET=PROGRAM, or in Python hlo2graph.register_custom_call",
 )
 
 
 def _find(rules: dict[str, Any], name: str, unknown: tuple[str, str]) -> Any:
     if name not in rules:
-        raise ConversionError(*REFUSED.get(name, unknown))
+        known = (why for pattern, why in REFUSED.items() if fnmatch.fnmatchcase(name, pattern))
+        raise ConversionError(*next(known, unknown))
     return rules[name]

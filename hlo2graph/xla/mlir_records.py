@@ -43,6 +43,7 @@ class Op:
     regions: list[list[Block]] = field(default_factory=list)
     successors: tuple[int, ...] = ()  # positions of blocks in the same region
     metadata: Metadata = field(default_factory=Metadata)
+    texts: tuple[str, ...] = ()  # the names of the attributes that are plain strings
 
 
 @dataclass(eq=False, slots=True)

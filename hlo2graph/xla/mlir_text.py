@@ -16,8 +16,10 @@ _OLD_LIST = re.compile(
 # With --mlir-pretty-debuginfo, a location goes without its `loc(...)`, and a file without quotes.
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _PLACE = rb'[^\s"(),:]++:\d+:\d+(?: to \d*:\d+)?'
-_ONE = rb"\[unknown\]|#loc\d*|%s" % _PLACE
-_LOCATION = rb"%s|%s(?:\((?:%s)\))?" % (_ONE, _STRING, _ONE)
+_INNER = rb'\((?:%s|[^()"]++)*+\)' % _STRING
+_OUTER = rb'\((?:%s|[^()"]++|%s)*+\)' % (_STRING, _INNER)
+_ONE = rb"(?:\[unknown\]|#loc\d*|%s|%s(?:%s)?)" % (_PLACE, _STRING, _OUTER)
+_LOCATION = rb"%s(?:\n *at %s)*" % (_ONE, _ONE)  # a call site has a line for each caller
 _IS_PRETTY = re.compile(
     rb"\[unknown\]|^#loc\d* = (?!loc\()|^\} *(?:#loc|%s)" % _PLACE, re.MULTILINE
 )

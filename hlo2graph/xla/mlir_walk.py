@@ -87,6 +87,8 @@ class _Walk:
             made.name, made.attributes = "func.call", {"callee": callee}
         else:
             made.attributes = self.attributes(op)
+            strings = (name for name, value in made.attributes.items() if isinstance(value, str))
+            made.texts = tuple(x for x in strings if isinstance(op.attributes[x], ir.StringAttr))
             made.regions = [self.region(region, depth + 1) for region in op.regions]
             if len(op.successors):
                 blocks = list(op.block.region.blocks)

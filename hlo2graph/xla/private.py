@@ -41,9 +41,12 @@ def _private(function: Callable[Arguments, Result]) -> Callable[Arguments, Resul
 @_private
 def parse_hlo(text: str) -> bytes:
     """HLO text as a serialized HloModuleProto."""
-    from jaxlib import _hlo
+    try:
+        from jaxlib import _hlo as parser
+    except ImportError:  # before jaxlib 0.10.2
+        from jaxlib import _jax as parser
 
-    return _hlo.hlo_module_from_text(text).as_serialized_hlo_module_proto()
+    return parser.hlo_module_from_text(text).as_serialized_hlo_module_proto()
 
 
 @_private

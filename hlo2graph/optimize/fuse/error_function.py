@@ -40,7 +40,7 @@ def error_function(node: Node) -> Value | None:
     return _replaced(node, node.output, x, x)
 
 
-@rules.on("Cast", needs=["Exp"])
+@rules.on("Cast")
 def error_function_of_halves(node: Node) -> Value | None:
     """For these, JAX computes in f32 with just the digits that the result keeps."""
     (y,), dtype = node.inputs, node.output.dtype

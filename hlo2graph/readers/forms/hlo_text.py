@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Iterator
 
-from hlo2graph.errors import ConversionError
-from hlo2graph.hlo import Module, opcodes
+from hlo2graph.errors import ConversionError, ConversionWarning
+from hlo2graph.hlo import Input, Module, Output, opcodes
 from hlo2graph.readers.forms import proto
 from hlo2graph.readers.forms.devices import Stated
 from hlo2graph.readers.forms.proto.module import ELIDED_TARGET
@@ -17,23 +18,30 @@ _OPAQUE = rf'"(?:[^"\\]++|\\.)*+"?|{_COMMENT}'  # strings and comments
 _CONSTANT = re.compile(rf"{_OPAQUE}|(?P<constant>(?<![\w.-])constant(?:\s|{_COMMENT})*+\()")
 _IN_CONSTANT = re.compile(rf"{_OPAQUE}|[()]|\.\.\.")
 _ELEMENT = re.compile(rf"{_OPAQUE}|(?<![\w.-])(?P<tuple>[\w.-]++)(?P<path>(?:#\d+)+)")
-_ORDER = re.compile(rf"{_OPAQUE}|,\s*order=(?P<order>TOTAL|PARTIAL)\b")
+_ENTRY = re.compile(rf"{_OPAQUE}|(?P<entry>\bENTRY\b)")
+_INSTRUCTION = re.compile(r"[\])}]\s+[\w-]+\(")
+_SIGNATURE_FIRST = re.compile(r"\s*+%?[\w.-]++\s*+\(")
+_SPELLINGS = {
+    # Newer XLA writes a comparison's `order=`, where an older one knows only its `type=`.
+    "order=TOTAL": ", type=TOTALORDER",
+    "order=PARTIAL": "",
+    "api_version=API_VERSION_UNSPECIFIED": "",  # XLA prints this, and refuses to read it
+}
+_RESPELLED = re.compile(rf"{_OPAQUE}|,\s*(?P<attribute>{'|'.join(_SPELLINGS)})\b")
 _COMPLAINT = re.compile(r"was parsing (\d+):(\d+): error: (.*)")
 _UNKNOWN = re.compile(r'Unknown (opcode): ([\w-]+)|unexpected (attribute) "([\w-]+)"')
 _AS_PROTO = "export a binary HloModuleProto, which any version can read"
 
 
 def read(text: str, *, whole: bool = True) -> Module:
-    if not whole or not re.search(r"\bENTRY\b", text):
-        # Without an ENTRY, XLA would take the last computation for the program.
-        lack = "with a bracket still open" if not whole else "before any ENTRY computation"
-        cut_off = ConversionError(
-            f"the HLO text is cut off: it ends at line {len(text.splitlines())}, {lack}",
-            fix="save the whole text; a terminal or a logger may have truncated it",
-        )
-        if whole or not text.rstrip().endswith("\n}"):
-            raise cut_off
-    lines = list(_spell_out_elements(_respell_order(_mark_elided(text))))
+    if not whole and not text.rstrip().endswith("\n}"):
+        raise _cut_off(text, "with a bracket still open")
+    has_entry = any(match["entry"] for match in _ENTRY.finditer(text))
+    if not has_entry and not _INSTRUCTION.search(text):
+        raise _cut_off(text, "before any computation")
+    lines = list(_spell_out_elements(_respell(_mark_elided(text))))
+    if _SIGNATURE_FIRST.match(text):  # XLA would take it for an instruction
+        lines.insert(0, (1, "HloModule main"))
     try:
         serialized = child.call(hlo.parse_text, "\n".join(line for _, line in lines))
     except ConversionError as error:
@@ -42,12 +50,37 @@ def read(text: str, *, whole: bool = True) -> Module:
         raise _syntax_error(error.reason, lines) from None
     header = text.lstrip().partition("\n")[0]
     counts = _count("replica_count", header), _count("num_partitions", header)
-    return proto.read(serialized, "HLO text", Stated(*counts))
+    module = proto.read(serialized, "HLO text", Stated(*counts))
+    if not has_entry:
+        _doubt_entry(module, text)
+    return module
 
 
 def _count(name: str, header: str) -> int:
     match = re.search(rf"\b{name}=(\d{{1,9}})", header)
     return int(match[1]) if match else 1
+
+
+def _cut_off(text: str, where: str) -> ConversionError:
+    return ConversionError(
+        f"the HLO text is cut off: it ends at line {len(text.splitlines())}, {where}",
+        fix="save the whole text; a terminal or a logger may have truncated it",
+    )
+
+
+def _doubt_entry(module: Module, text: str) -> None:
+    """XLA takes the last computation for the program. The header may show that it is not."""
+    if declared := re.search(r"entry_computation_layout=\{((?:[^{}]++|\{[^{}]*+\})*+)", text):
+        found = re.findall(r"\b(?!token)\w+\[[^\]]*\]", declared[1].replace(" ", ""))
+        ports: list[Input | Output] = [*module.inputs, *module.outputs]
+        if found != [str(port.shape) for port in ports]:
+            raise _cut_off(text, "before the ENTRY computation that its first line declares")
+    warnings.warn(
+        f"the HLO text has no ENTRY, so its last computation, {module.entry.name}, is taken for "
+        "the program, as XLA does. Check that the text is not cut off",
+        ConversionWarning,
+        stacklevel=2,
+    )
 
 
 def _mark_elided(text: str) -> str:
@@ -71,12 +104,10 @@ def _mark_elided(text: str) -> str:
     return "".join([*pieces, text[kept:]])
 
 
-def _respell_order(text: str) -> str:
-    """Newer XLA writes a comparison's `order=`, where ours knows only its `type=`."""
-    spellings = {"TOTAL": ", type=TOTALORDER", "PARTIAL": ""}
-    if "order=" not in text:
+def _respell(text: str) -> str:
+    if not any(word in text for word in _SPELLINGS):
         return text
-    return _ORDER.sub(lambda match: spellings.get(match["order"], match[0]), text)
+    return _RESPELLED.sub(lambda match: _SPELLINGS.get(match["attribute"], match[0]), text)
 
 
 def _spell_out_elements(text: str) -> Iterator[tuple[int, str]]:

@@ -149,9 +149,13 @@ class Site:
         return tuple(values.ravel().tolist() if isinstance(values, np.ndarray) else values)
 
     def emit(self, opcode: str, /, **attributes: Any) -> Instruction:
-        """The op as one instruction. By MLIR's rules, a name with a dialect is an annotation."""
-        rest = {k: v for k, v in self.attributes.items() if "." not in k and k not in _HINTS}
+        """The op as one instruction, with the attributes that no rule took but that may count."""
+        rest = {k: v for k, v in self.attributes.items() if not self._is_annotation(k)}
         return self.draft.add(opcode, self.shape, *self.operands, **{**rest, **attributes})
+
+    def _is_annotation(self, name: str) -> bool:
+        """By MLIR's rules, a name with a dialect is one. A string that no rule took is a label."""
+        return "." in name or name.startswith("_") or name in _HINTS or name in self.op.texts
 
     def unknown(self) -> Instruction:
         return self.emit(self.op.name)
