@@ -1,4 +1,4 @@
-"""Writes generated HloModuleProtos, in a process of its own: `python -m benchmarks.generated`."""
+"""Writes generated programs, in a process of its own: `python -m benchmarks.generated`."""
 
 from __future__ import annotations
 
@@ -50,6 +50,36 @@ def chain(instructions: int, folder: Path) -> None:
     (folder / "model.pb").write_bytes(module.as_serialized_hlo_module_proto())
 
 
+def carried(count: int, folder: Path) -> None:
+    """A loop that adds its neighbour to each of the values that it carries."""
+    types = ", ".join(["tensor<i32>", *["tensor<4xf32>"] * count])
+    each = range(count)
+    lines = [
+        f"func.func @main(%x: tensor<4xf32>, %n: tensor<i32>) -> ({types}) {{",
+        "%one = stablehlo.constant dense<1> : tensor<i32>",
+        f"%r:{count + 1} = stablehlo.while(%i = %one{''.join(f', %c{i} = %x' for i in each)})",
+        f": {types} cond {{",
+        "%p = stablehlo.compare LT, %i, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>",
+        "stablehlo.return %p : tensor<i1> } do { %j = stablehlo.add %i, %one : tensor<i32>",
+        *(f"%d{i} = stablehlo.add %c{i}, %c{(i + 1) % count} : tensor<4xf32>" for i in each),
+        f"stablehlo.return %j{''.join(f', %d{i}' for i in each)} : {types} }}",
+        f"return %r#0{''.join(f', %r#{i + 1}' for i in each)} : {types} }}",
+    ]
+    (folder / "model.mlir").write_text("\n".join(lines))
+
+
+def joined(count: int, folder: Path) -> None:
+    """A concatenation of inputs that each have a dynamic length of their own."""
+    rows, names = "tensor<?x4xf32>", [f"%x{i}" for i in range(count)]
+    lines = [
+        f"func.func @main({', '.join(f'{name}: {rows}' for name in names)}) -> {rows} {{",
+        f"%y = stablehlo.concatenate {', '.join(names)}, dim = 0",
+        f": ({', '.join([rows] * count)}) -> {rows}",
+        f"return %y : {rows} }}",
+    ]
+    (folder / "model.mlir").write_text("\n".join(lines))
+
+
 def heavy(megabytes: int, folder: Path) -> None:
     """A stack of dense layers, whose weights are arguments and lie in a safetensors file."""
     import jax
@@ -73,4 +103,5 @@ def heavy(megabytes: int, folder: Path) -> None:
 
 if __name__ == "__main__":
     _, kind, size, place = sys.argv
-    {"chain": chain, "heavy": heavy}[kind](int(size), Path(place))
+    writers = {write.__name__: write for write in (chain, carried, joined, heavy)}
+    writers[kind](int(size), Path(place))

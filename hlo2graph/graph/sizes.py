@@ -10,7 +10,7 @@ import itertools
 import math
 import operator
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -58,11 +58,7 @@ class Expr:
         return None
 
     def __add__(self, other: Size) -> Size:
-        if not isinstance(other, int | Expr):
-            return NotImplemented
-        total = Counter(dict(self.terms))
-        total.update(_terms(other))
-        return _normal(total)
+        return sum_of((self, other)) if isinstance(other, int | Expr) else NotImplemented
 
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
@@ -134,6 +130,14 @@ def product(sizes: Sizes | list[Size]) -> Size:
     for size in sizes:
         total = total * size
     return total
+
+
+def sum_of(sizes: Iterable[Size]) -> Size:
+    """As `sum`, which would bring each partial sum to the normal form."""
+    terms: Counter[Monomial] = Counter()
+    for size in sizes:
+        terms.update(_terms(size))
+    return _normal(terms)
 
 
 def exact_quotient(top: Size, bottom: Size) -> Size | None:

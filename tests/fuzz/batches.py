@@ -145,7 +145,7 @@ def main():
         for line in faults(seeds, given.to, **settings):
             wrong += 1
             print(line, settings, flush=True)
-    print(f"{wrong} of {given.count * SIZE} programs came out wrong for {given.to}")
+        print(f"{wrong} of {(number + 1 - given.first) * SIZE} came out wrong", flush=True)
     return bool(wrong)
 
 

@@ -6,6 +6,7 @@ size: in the inputs of a loop's graphs, and in the outputs, where the node `defi
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
 
@@ -170,5 +171,5 @@ def _filled(shape: Sequence[Size | None]) -> Sizes:
 
 
 def _new(open_shapes: list[list[Size | None]], shapes: tuple[Sizes, ...]) -> tuple[Var, ...]:
-    pairs = zip(sum(open_shapes, []), sum(shapes, ()), strict=True)  # noqa: RUF017
+    pairs = zip(itertools.chain(*open_shapes), itertools.chain(*shapes), strict=True)
     return tuple(var for was, size in pairs if was is None for var in sizes.variables(size))

@@ -101,7 +101,7 @@ def Concat(*xs: Value, axis: int) -> Value:
     if len(xs) == 1:
         return xs[0]
     others = broadcast_shapes(*(replaced(x.shape, axis, 1) for x in xs))
-    shape = replaced(others, axis, sum(x.shape[axis] for x in xs))
+    shape = replaced(others, axis, sizes.sum_of(x.shape[axis] for x in xs))
     return emit("Concat", xs, xs[0].dtype, shape, axis=axis)
 
 
