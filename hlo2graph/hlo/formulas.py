@@ -26,7 +26,7 @@ def variables(formula: str | None) -> list[str]:
     return _VARIABLE.findall(formula or "")
 
 
-def substituted(formula: str | None, sizes: Mapping[str, int]) -> str:
+def substituted(formula: str | None, sizes: Mapping[str, int | str]) -> str:
     return _VARIABLE.sub(lambda name: str(sizes.get(name[0], name[0])), formula or "")
 
 

@@ -1,7 +1,16 @@
-"""The custom calls of other toolchains that only pass their operands on. XLA does not know them."""
+"""The custom calls that only pass their operands on."""
 
 from __future__ import annotations
 
+ANNOTATIONS = (
+    *("Sharding", "InspectSharding"),
+    *("xla.sdy.FuncResultSharding", "xla.sdy.ShardingGroup", "xla.sdy.PropagationBarrier"),
+    *("annotate_device_placement", "MoveToHost", "MoveToDevice", "PinToDevice", "PinToDeviceSram"),
+    *("LayoutConstraint", "AssumeGatherIndicesInBound", "NopReturnToken", "dce_sink"),
+    *("__xla_internal_call_marker_before", "__xla_internal_call_marker_after", "compute-on-done"),
+)
+
+# Those of other toolchains, which XLA does not know.
 TARGETS = frozenset(
     {
         *("tt.mark_argument", "tt.sharding_constraint"),

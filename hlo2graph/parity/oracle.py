@@ -3,18 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import math
 import re
 import uuid
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Elided, Instruction, Module, callbacks, dtypes, leaves
-from hlo2graph.parity import arrays
+from hlo2graph.hlo.axes import freed_axes, has_code_for_each_device
+from hlo2graph.hlo.mesh import Mesh
+from hlo2graph.parity import arrays, rows
+from hlo2graph.transforms import batch, mesh
 from hlo2graph.xla import child, execute
 
 DEFAULT_TIMEOUT = 120.0
+_MOST_DEVICES, _MOST_BYTES = 1, 2**30
 
 
 class CannotJudge(ConversionError):
@@ -34,8 +41,6 @@ class Oracle:
     def __init__(self, module: Module, timeout: float | None = None) -> None:
         if module.original is None:
             raise CannotJudge("XLA cannot judge a module that does not hold its original program")
-        if module.devices > 1:
-            raise CannotJudge(f"XLA cannot judge a program for {module.devices} devices on one")
         if timeout is not None and not 0 < timeout < 1e6:
             raise ConversionError(
                 f"the timeout cannot be {timeout}", fix="give seconds, such as 60"
@@ -46,6 +51,8 @@ class Oracle:
         self.module, self.original = module, module.original
         self.timeout = timeout if any(op.opcode == "while" for op in ops) else None
         self.key = uuid.uuid4().hex
+        self.mesh = _mesh_to_run_on(module)
+        self.freed = _freed(module)
 
     def __enter__(self) -> Oracle:
         return self
@@ -60,7 +67,9 @@ class Oracle:
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         """The module's outputs in their true types. A run past the timeout is a `TimeoutError`."""
-        by_leaf = self._ready(inputs)
+        return rows.in_pieces(self._run, self.freed, self._ready(inputs))
+
+    def _run(self, by_leaf: dict[int, np.ndarray]) -> list[np.ndarray]:
         with judging():
             child.call(execute.prepare, self.key, by_leaf)
             results = child.call(execute.run, self.key, by_leaf, timeout=self.timeout)
@@ -87,7 +96,9 @@ class Oracle:
         if not child.call(execute.holds, self.key):
             code = self.original.read()
             with judging():
-                child.call(execute.hold, self.key, self.original.kind, code, self.original.entry)
+                child.call(
+                    execute.hold, self.key, self.original.kind, code, self.original.entry, self.mesh
+                )
                 for weight in self.module.weights:
                     child.call(execute.bind, self.key, weight.leaf, weight.value)
         return {input_.leaf: x for input_, x in values if input_.leaf is not None}
@@ -97,6 +108,31 @@ def run(module: Module, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Run the module's original program once on XLA's CPU backend, with its weights bound."""
     with Oracle(module) as oracle:
         return oracle(inputs)
+
+
+def _mesh_to_run_on(module: Module) -> Mesh:
+    """Each device holds all the arguments. Where that is too much, hints run on one as well."""
+    taken = leaves(tuple(parameter.shape for parameter in module.entry.parameters))
+    size = sum(x.dtype.itemsize * math.prod(n for n in x.dims if isinstance(n, int)) for x in taken)
+    if not has_code_for_each_device(module):
+        is_small = module.devices <= _MOST_DEVICES and size * module.devices <= _MOST_BYTES
+        return module.mesh if is_small else Mesh()
+    if module.devices > _MOST_DEVICES:
+        raise CannotJudge(
+            f"XLA cannot judge code for {module.devices:,} devices: each takes a thread, and the "
+            f"limit is {_MOST_DEVICES}"
+        )
+    return module.mesh
+
+
+def _freed(module: Module) -> list[batch.Freed]:
+    """Where the rows of each freed axis lie in the inputs, and in the program's own outputs."""
+    if not freed_axes(module):
+        return []
+    count = len(list(leaves(module.entry.root.shape)))
+    own = dataclasses.replace(module, outputs=[y for y in module.outputs if y.leaf < count])
+    with warnings.catch_warnings(action="ignore"):  # converting has given them
+        return batch.freed(mesh.on_one_device(own))[1]
 
 
 def _check(op: Instruction) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hlo2graph.errors import ConversionError
+from hlo2graph.hlo.mesh import Mesh
 from hlo2graph.xla import private
 
 
@@ -20,6 +21,7 @@ from hlo2graph.xla import private
 class _Program:
     code: bytes
     entry: str
+    mesh: Mesh
     weights: dict[int, Any] = field(default_factory=dict)  # by leaf
     executable: tuple[Any, Any, list[int]] | None = None  # with its key, and its bounded results
 
@@ -27,11 +29,11 @@ class _Program:
 _held: dict[str, _Program] = {}
 
 
-def hold(key: str, kind: str, code: bytes, entry: str) -> None:
+def hold(key: str, kind: str, code: bytes, entry: str, mesh: Mesh) -> None:
     """Take an HloModuleProto or a StableHLO module, and keep it under `key`."""
     if kind == "hlo":
         code, entry = private.hlo_to_stablehlo(code), "main"
-    _held[key] = _Program(code, entry)
+    _held[key] = _Program(code, entry, mesh)
 
 
 def holds(key: str) -> bool:
@@ -43,16 +45,16 @@ def release(key: str) -> None:
 
 
 def bind(key: str, leaf: int, value: np.ndarray) -> None:
-    _held[key].weights[leaf] = _to_device(value)
+    _held[key].weights |= _on_devices(_held[key], {leaf: value})
 
 
 def prepare(key: str, inputs: dict[int, np.ndarray]) -> None:
     """Compile the program for these inputs, unless that is done."""
     program = _held[key]
-    shapes = [x.shape for x in _arguments(program, inputs)]
+    shapes = {leaf: x.shape for leaf, x in inputs.items()}
     if not program.executable or program.executable[0] != shapes:
         code, bounded, reusable = static_program(key, inputs)
-        program.executable = (shapes if reusable else None, _compile(code), bounded)
+        program.executable = (shapes if reusable else None, _compile(code, program.mesh), bounded)
 
 
 def static_program(key: str, inputs: dict[int, np.ndarray]) -> tuple[bytes, list[int], bool]:
@@ -60,8 +62,10 @@ def static_program(key: str, inputs: dict[int, np.ndarray]) -> tuple[bytes, list
     from hlo2graph.xla import static_entry
 
     program = _held[key]
-    arguments = _arguments(program, inputs)
-    build = functools.partial(static_entry.build, program.code, program.entry, arguments)
+    arguments = _arguments(program, _on_devices(program, inputs) if program.mesh.inputs else inputs)
+    build = functools.partial(
+        static_entry.build, program.code, program.entry, arguments, program.mesh
+    )
     try:
         return *build(inline_sizes=False), True
     except (RuntimeError, ValueError):
@@ -72,12 +76,14 @@ def static_program(key: str, inputs: dict[int, np.ndarray]) -> tuple[bytes, list
 
 def run(key: str, inputs: dict[int, np.ndarray]) -> list[np.ndarray]:
     """The arrays of the result, after `prepare` with the same inputs."""
+    from hlo2graph.xla import meshes
+
     program = _held[key]
     assert program.executable
     _, executable, bounded = program.executable
-    buffers = _arguments(program, {leaf: _to_device(x) for leaf, x in inputs.items()})
+    buffers = _arguments(program, _on_devices(program, inputs))
     shards = private.execute(executable, buffers)
-    results = [np.asarray(shard[0]) for shard in shards]
+    results = [meshes.from_devices(each, program.mesh, leaf) for leaf, each in enumerate(shards)]
     for index in reversed(bounded):  # XLA pads these, so their sizes come back as extra results
         results[index] = results[index][tuple(slice(size) for size in results.pop())]
     return results
@@ -90,13 +96,14 @@ def _arguments(program: _Program, inputs: dict[int, Any]) -> list[Any]:
     return [by_leaf[leaf] for leaf in range(len(by_leaf))]
 
 
-def _compile(code: bytes) -> Any:
+def _compile(code: bytes, mesh: Mesh) -> Any:
     # Without any options, max and min drop NaN. With excess precision, bf16 is not rounded.
-    return private.compile_program(code, {"xla_allow_excess_precision": False})
+    return private.compile_program(
+        code, {"xla_allow_excess_precision": False}, mesh.replicas, mesh.partitions
+    )
 
 
-def _to_device(value: np.ndarray) -> Any:
-    import jax
+def _on_devices(program: _Program, arrays: dict[int, np.ndarray]) -> dict[int, Any]:
+    from hlo2graph.xla import meshes
 
-    with jax.enable_x64():
-        return jax.device_put(value, private.cpu_client().devices()[0])
+    return {leaf: meshes.to_devices(x, program.mesh, leaf) for leaf, x in arrays.items()}

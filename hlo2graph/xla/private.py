@@ -104,13 +104,17 @@ def _once(function: Callable[[], object]) -> None:
 
 @functools.cache
 @_private
-def cpu_client() -> Any:
+def cpu_client(count: int) -> Any:
+    """A client with at least that many devices."""
     import jax
     import jax._src.lax.linalg  # registers the LAPACK calls
     from jax._src.lib import lapack
+    from jaxlib import xla_client
 
     lapack._lapack.initialize()
-    return jax.devices("cpu")[0].client
+    return (
+        xla_client.make_cpu_client(num_devices=count) if count > 1 else jax.devices("cpu")[0].client
+    )
 
 
 @_private
@@ -127,7 +131,9 @@ def compile_program(
         options.num_replicas, options.num_partitions = replicas, partitions
         places = np.arange(count).reshape(replicas, partitions)
         options.device_assignment = xla_client.DeviceAssignment.create(places)
-    client, devices = cpu_client(), cpu_client().devices()[:count]
+        options.executable_build_options.use_spmd_partitioning = partitions > 1
+        options.executable_build_options.use_shardy_partitioner = b"SPMDShardToFull" not in module
+    client, devices = cpu_client(count), cpu_client(count).devices()[:count]
     if callbacks.CURRENT.encode() not in module:
         return client.compile_and_load(module, devices, options)
     register_dialects(context := ir.Context())  # with callbacks, it takes only a parsed module

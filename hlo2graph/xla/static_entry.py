@@ -1,4 +1,4 @@
-"""Gives an MLIR module the entry that XLA's client can call: flat, static, and on one device.
+"""Gives an MLIR module the entry that XLA's client can call: flat and static.
 
 This imports jaxlib, so only the child process imports it.
 """
@@ -12,7 +12,10 @@ import numpy as np
 from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
-from hlo2graph.xla import callbacks, foreign, mlir_parser, private, unoptimize
+from hlo2graph.hlo.mesh import Mesh
+from hlo2graph.xla import callbacks, foreign, meshes, mlir_parser, private, unoptimize
+
+_MESHES = "mhlo.frontend_attributes"  # where a module that was HLO has them
 
 
 def may_be_size(argument: Any) -> bool:
@@ -20,7 +23,7 @@ def may_be_size(argument: Any) -> bool:
 
 
 def build(
-    code: bytes, entry: str, arguments: Sequence[Any], inline_sizes: bool
+    code: bytes, entry: str, arguments: Sequence[Any], mesh: Mesh, inline_sizes: bool
 ) -> tuple[bytes, list[int]]:
     """Return the module for these arguments, and the numbers of its bounded results.
 
@@ -31,10 +34,12 @@ def build(
         unoptimize.undo(module)
         foreign.remove(module)
         callbacks.disarm(module)
-        main = make_main(module, entry)
+        main = make_main(module, entry, [_MESHES] * (mesh.partitions > 1 and not mesh.partitioned))
         unbounded = any(_is_unbounded(type_) for type_ in main.type.inputs)
         flatten_arguments(main, arguments, inline_sizes)
         bounded = flatten_results(main)
+        if mesh.partitioned:
+            meshes.as_manual(module, main, mesh.partitions)
         mlir_parser.run(module, "symbol-dce")
         static = mlir_parser.bytecode(module)
         refine = unbounded or computes_shapes(module)
@@ -43,7 +48,7 @@ def build(
     return private.refine_shapes(static), bounded
 
 
-def make_main(module: Any, entry: str) -> Any:
+def make_main(module: Any, entry: str, kept: Sequence[str] = ()) -> Any:
     """Make `entry` the one public function, without donation, layouts or shardings."""
     functions = {op.name.value: op for op in module.body if isinstance(op, func.FuncOp)}
     main = functions[entry]
@@ -53,7 +58,10 @@ def make_main(module: Any, entry: str) -> Any:
     ir.SymbolTable.set_symbol_name(main, "main")
     for function in functions.values():
         function.attributes["sym_visibility"] = ir.StringAttr.get("private")
-    for op, keep in ((module.operation, ["sym_name"]), (main, ["sym_name", "function_type"])):
+    for op, keep in (
+        (module.operation, ["sym_name", *kept]),
+        (main, ["sym_name", "function_type"]),
+    ):
         for name in [name for name in op.attributes if name not in keep]:
             del op.attributes[name]
     return main

@@ -15,6 +15,7 @@ from hlo2graph.backends.tensorflow.saved_model import Model, input_specs, writte
 from hlo2graph.backends.tensorflow.writer import static_shape
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import dtypes
+from hlo2graph.hlo.axes import freed_axes
 from hlo2graph.xla import child, portable
 
 _CALLING_CONVENTION = 10
@@ -62,8 +63,10 @@ def _check(module: hlo.Module) -> hlo.Original:
     if module.devices > 1:
         raise ConversionError(
             f"the program is for {module.devices} devices, and a SavedModel's call runs on one",
-            fix="export it again for one device",
+            fix=_PLAIN,
         )
+    if freed_axes(module):
+        raise ConversionError("--embed keeps the program unchanged, so it frees no axis", _PLAIN)
     for computation in module.computations:
         for op in computation.instructions:
             if isinstance(lost := op.attributes.get("value"), hlo.Elided):

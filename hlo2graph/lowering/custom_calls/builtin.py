@@ -7,7 +7,7 @@ import re
 from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Value
-from hlo2graph.hlo import Instruction, Shape, leaves
+from hlo2graph.hlo import Instruction, Shape, leaves, markers
 from hlo2graph.hlo.dtypes import S32
 from hlo2graph.hlo.shape import agree
 from hlo2graph.lowering.custom_calls.config import setting
@@ -27,13 +27,7 @@ from hlo2graph.lowering.registry import (
 _FUNCTIONS = ("erf", "erfc", "tan", "asin", "acos", "sinh", "cosh", "asinh", "acosh", "atanh")
 
 
-@lowers_custom_call(
-    *("Sharding", "InspectSharding"),
-    *("xla.sdy.FuncResultSharding", "xla.sdy.ShardingGroup", "xla.sdy.PropagationBarrier"),
-    *("annotate_device_placement", "MoveToHost", "MoveToDevice", "PinToDevice", "PinToDeviceSram"),
-    *("LayoutConstraint", "AssumeGatherIndicesInBound", "NopReturnToken", "dce_sink"),
-    *("__xla_internal_call_marker_before", "__xla_internal_call_marker_after", "compute-on-done"),
-)
+@lowers_custom_call(*markers.ANNOTATIONS)
 def annotation(op: Instruction, *operands: Tree) -> Tree:
     """Each gives its operands back, or has no result."""
     values = flatten(operands)

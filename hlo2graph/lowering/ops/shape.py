@@ -8,6 +8,7 @@ from typing import Any
 from hlo2graph import graph as g
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Ints, Size, Value, sizes
+from hlo2graph.graph.declared import exact_sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.hlo import Elided, Instruction, Shape, Symbol, dtypes
 from hlo2graph.lowering.ops import bounded
@@ -42,7 +43,8 @@ def iota(op: Instruction, *given: Value, dimension: int) -> Value:
 
 @lowers("broadcast", "dynamic-broadcast")
 def broadcast(op: Instruction, x: Value, *given: Value, dimensions: Ints) -> Value:
-    shape: list[Size] = sizes_from(op, *given) if given else list(result_sizes(op))
+    declared = () if given else exact_sizes(result_shape(op)) or result_sizes(op)
+    shape: list[Size] = sizes_from(op, *given) if given else list(declared)
     placed: list[Size] = [1] * len(shape)
     for axis, size, dim in zip(dimensions, x.shape, result_shape(op.operands[0]).dims, strict=True):
         placed[axis] = size
@@ -56,7 +58,8 @@ def broadcast(op: Instruction, x: Value, *given: Value, dimensions: Ints) -> Val
 
 @lowers("reshape")
 def reshape(op: Instruction, x: Value) -> Value:
-    return g.Reshape(x, shape=bounded.reshaped(op, x))
+    named = None if result_shape(op).is_static else exact_sizes(result_shape(op))
+    return g.Reshape(x, shape=named or bounded.reshaped(op, x))
 
 
 @lowers("dynamic-reshape")
