@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any
 
-from hlo2graph import readers
+from hlo2graph import readers, transforms
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Size, Value
 from hlo2graph.hlo import Instruction, Module, Shape, Symbol, leaves
@@ -48,7 +48,7 @@ def register_custom_call(target: str, replacement: Any) -> None:
         _check("takes", [x.shape for x in module.inputs], [_shape_of(x) for x in values])
         token = _ENCLOSING.set((*_ENCLOSING.get(), target))
         try:
-            results = driver.inline(module, *values)
+            results = driver.inline(transforms.apply(module), *values)
         finally:
             _ENCLOSING.reset(token)
         _check("gives", [_shape_of(x) for x in results], list(leaves(op.shape)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Value
-from hlo2graph.hlo import Computation, dtypes, leaves
+from hlo2graph.hlo import Computation, Instruction, dtypes, leaves, markers
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.lowering import associativity
 from hlo2graph.lowering.registry import ELEMENTWISE, Function, flatten, result_shape
@@ -45,11 +45,15 @@ def each(function: Function, *arrays: Value) -> list[Value]:
 
 def is_elementwise(computation: Computation) -> bool:
     return all(
-        (op.opcode in ELEMENTWISE or op.opcode in KEEP_A_SCALAR or op.opcode in _WIRING)
+        (op.opcode in ELEMENTWISE or op.opcode in KEEP_A_SCALAR or _only_wires(op))
         and all(shape.rank == 0 for shape in leaves(op.shape))
         and all(map(is_elementwise, op.called))
         for op in computation.instructions
     )
+
+
+def _only_wires(op: Instruction) -> bool:
+    return op.opcode in _WIRING or op.attributes.get("target") in markers.ANNOTATIONS
 
 
 def parameter_types(function: Function) -> list[DType]:
