@@ -47,7 +47,7 @@ def main() -> int:
 
         chart.draw(results, args.chart)
     report.print_speeds(results)
-    return 0 if report.print_targets(results) else 1
+    return 0 if report.print_targets([*report.targets_of(results)]) else 1
 
 
 def measure(name: str, folder: Path, peers: list[str], seconds: float) -> dict[str, Any]:

@@ -12,7 +12,11 @@ import numpy as np
 
 from benchmarks import models
 
-OURS = {"hlo2graph": (), "hlo2graph-opset-23": ("--opset", "23")}  # and the command's flags
+OURS = {  # and the command's flags
+    "hlo2graph": (),
+    "hlo2graph-opset-23": ("--opset", "23"),
+    "hlo2graph-onnxruntime": ("--runtime", "onnxruntime"),
+}
 # Each peer with its defaults, then the other settings that can make its file or its call faster.
 PEERS: dict[str, dict[str, Any]] = {
     "torch": {},

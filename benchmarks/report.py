@@ -14,6 +14,7 @@ DEFAULT_PEERS = ("torch", "jax2onnx")
 _RACES = [
     ("hlo2graph", DEFAULT_PEERS),
     ("hlo2graph", tuple(PEERS)),
+    ("hlo2graph-onnxruntime", DEFAULT_PEERS),
     ("hlo2graph-opset-23", ("torch-opset-23",)),
 ]
 # The heading, the key, its unit and its decimals.
@@ -60,16 +61,15 @@ def _speed(rows: dict[str, Any], who: str, peers: Sequence[str]) -> float:
     return float(rows[who].get("latency", 0) / min(times)) if times else 0
 
 
-def print_targets(results: dict[str, Any]) -> bool:
-    """Whether all are met."""
+def print_targets(targets: Sequence[tuple[str, float, float]]) -> bool:
+    """Whether all are met. Each has a name, its measure, and its limit."""
     print_header("target", "measured", "limit", "met")
-    targets = list(_targets(results))
     for what, measured, limit in targets:
         print_row(what, f"{measured:.3g}", limit, "yes" if measured <= limit else "NO")
     return all(measured <= limit for _, measured, limit in targets)
 
 
-def _targets(results: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
+def targets_of(results: dict[str, Any]) -> Iterator[tuple[str, float, float]]:
     speeds = []
     for name, result in results.items():
         ours, rows = result["rows"]["hlo2graph"], result["rows"]

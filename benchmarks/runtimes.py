@@ -22,17 +22,24 @@ TOLERANCE = 1e-4  # of the largest value
 _SESSIONS = 5
 _BALLAST_BYTES = 2 << 30
 Call = Callable[[], Any]
+Inputs = np.ndarray | list[np.ndarray]
 
 
-def in_onnxruntime(model: Path | bytes, x: np.ndarray) -> Call:
+def session(model: Path | bytes, threads: int = 0) -> Any:
+    """On so many threads, or on one for each core."""
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = os.cpu_count() or 1
+    options.intra_op_num_threads = threads or os.cpu_count() or 1
     options.log_severity_level = 3
     # Otherwise one session's idle threads would spin through the next one's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    feeds = {session.get_inputs()[0].name: x}
-    return lambda: session.run(None, feeds)[0]
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def in_onnxruntime(model: Path | bytes, x: Inputs, threads: int = 0) -> Call:
+    loaded = session(model, threads)
+    names = [value.name for value in loaded.get_inputs()]
+    feeds = dict(zip(names, x if isinstance(x, list) else [x], strict=True))
+    return lambda: loaded.run(None, feeds)[0]
 
 
 def in_openvino(path: Path, x: np.ndarray) -> Call:
@@ -73,7 +80,7 @@ def _ballast() -> bytes:
 
 
 def timed(
-    models: Mapping[str, Path | bytes], x: np.ndarray, seconds: float, **others: Call
+    models: Mapping[str, Path | bytes], x: Inputs, seconds: float, threads: int = 0, **others: Call
 ) -> dict[str, float]:
     """Each model's latency, as the median of several sessions, interleaved with the other calls.
 
@@ -83,7 +90,7 @@ def timed(
     _ballast()
     shuffled = random.Random(0).sample
     turns = [(name, i) for i in range(_SESSIONS) for name in shuffled(list(models), len(models))]
-    calls = {(name, turn): in_onnxruntime(models[name], x) for name, turn in turns}
+    calls = {(name, turn): in_onnxruntime(models[name], x, threads) for name, turn in turns}
     calls |= {(name, 0): call for name, call in others.items()}
     times = interleaved(calls, rounds=10, seconds=seconds)
     return {
@@ -96,14 +103,14 @@ def latencies(folder: Path, seconds: float, names: list[str]) -> dict[str, dict[
     _ballast()
     x, expected = (np.load(folder / "sample.npz")[key] for key in "xy")
     paths = {name: folder / f"{name}.onnx" for name in names}
-    results = {name: _described(path) | _checked(path, x, expected) for name, path in paths.items()}
+    results = {name: described(path) | checked(path, x, expected) for name, path in paths.items()}
     right = {name: path for name, path in paths.items() if "failure" not in results[name]}
     for name, latency in timed(right, x, seconds, xla=in_xla(folder / "source.pb", x)).items():
         results.setdefault(name, {})["latency"] = latency
     return results
 
 
-def _described(path: Path) -> dict[str, Any]:
+def described(path: Path) -> dict[str, Any]:
     model = onnx.load(path, load_external_data=False)
     return {
         "nodes": sum(map(count_nodes, [model.graph, *model.functions])),
@@ -111,13 +118,13 @@ def _described(path: Path) -> dict[str, Any]:
     }
 
 
-def _checked(path: Path, x: np.ndarray, expected: np.ndarray) -> dict[str, Any]:
+def checked(path: Path, x: Inputs, expected: np.ndarray, limit: float = TOLERANCE) -> dict[str, Any]:
     try:
         found = error(in_onnxruntime(path, x), expected)
     except Exception as failure:  # onnxruntime's errors share no base but this one
         return {"failure": f"does not run: {str(failure).splitlines()[0][-200:]}"}
     return (
-        {"error": found} if found <= TOLERANCE else {"failure": f"differs from XLA by {found:.1e}"}
+        {"error": found} if found <= limit else {"failure": f"differs from XLA by {found:.1e}"}
     )
 
 
