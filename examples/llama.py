@@ -12,6 +12,8 @@ import numpy as np
 import safetensors.numpy
 from huggingface_hub import hf_hub_download
 
+import hlo2graph
+
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -30,15 +32,16 @@ class Llama:
         empty = np.zeros((1, self.heads, 0, self.depth), np.float32)
         return [empty] * (2 * self.config["num_hidden_layers"])
 
-    def export(self) -> jax.export.Exported:
-        """`step`, with the weights as its first argument, and a dynamic length and past."""
+    def load(self) -> hlo2graph.Module:
+        """`step`, with its weights bound, and with a dynamic length and past."""
         length, before = jax.export.symbolic_shape("length, past")
         tokens = jax.ShapeDtypeStruct((1, length), np.int32)
         cache = jax.ShapeDtypeStruct((1, self.heads, before, self.depth), np.float32)
-        return jax.export.export(jax.jit(self.step))(self.weights, tokens, [cache] * len(self.empty_past()))
+        module = hlo2graph.from_jax(self.step, self.weights, tokens, [cache] * len(self.empty_past()))
+        return hlo2graph.load(module, weights={"weights": self.weights})
 
-    def step(self, weights: dict[str, Any], tokens: Any, past: list[Any]) -> tuple[Any, ...]:
-        """The logits of the token that comes next, and then each array of the longer past."""
+    def step(self, weights: dict[str, Any], tokens: Any, past: list[Any], last: Any = -1) -> tuple[Any, ...]:
+        """The logits of the token after the `last`, and then each array of the longer past."""
         length, before = tokens.shape[1], past[0].shape[2]
         at = before + jnp.arange(length)[:, None]
         angles = at * self.config["rope_theta"] ** -(np.arange(0, self.depth, 2) / self.depth)
@@ -73,4 +76,4 @@ class Llama:
             h = norm(x, f"layers.{i}.post_attention_layernorm")
             gate, up = (dense(h, f"layers.{i}.mlp.{name}_proj") for name in ("gate", "up"))
             x += dense(jax.nn.silu(gate) * up, f"layers.{i}.mlp.down_proj")
-        return dense(norm(x[:, -1], "norm"), "embed_tokens"), *present
+        return dense(norm(x[:, last], "norm"), "embed_tokens"), *present

@@ -58,7 +58,7 @@ def export(root: Path, names: list[str]) -> None:
                 raise SystemExit(f"exporting by {way} failed: {run.error}")
     for name in names:
         for who, options in OURS.items():
-            hlo2graph.convert(root / name / "source.pb", root / name / f"{who}.onnx", **options)
+            hlo2graph.convert(root / name / "source.mlir", root / name / f"{who}.onnx", **options)
 
 
 def measure(root: Path, family: list[str], seconds: float, threads: int) -> Times:

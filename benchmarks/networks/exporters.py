@@ -18,9 +18,9 @@ NETWORKS = language.NETWORKS | recurrent.NETWORKS | images.NETWORKS
 def source(network: Network, folder: Path) -> None:
     """The program with the weights in it, the inputs, and XLA's first output for them."""
     weights, inputs = network.arrays()
-    lowered = jax.jit(partial(network.in_jax, weights)).lower(*inputs)
-    (folder / "source.pb").write_bytes(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
-    np.savez(folder / "sample.npz", *inputs, y=jax.tree.leaves(lowered.compile()(*inputs))[0])
+    function = jax.jit(partial(network.in_jax, weights))
+    (folder / "source.mlir").write_bytes(jax.export.export(function)(*inputs).mlir_module_serialized)
+    np.savez(folder / "sample.npz", *inputs, y=jax.tree.leaves(function(*inputs))[0])
 
 
 def by_torch(network: Network, folder: Path) -> None:

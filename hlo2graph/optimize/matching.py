@@ -96,10 +96,16 @@ def cone(node: Node, *leaves: Value) -> Counter[Value] | None:
     stack = list(node.inputs)
     while stack and len(reads) < _LARGEST_PATTERN:
         x = stack.pop()
-        if x.node is not None and x not in leaves:
+        if x.node is not None and x not in leaves and not _is_of_sizes(x):
             reads[x] += 1
             stack += x.inputs if reads[x] == 1 else ()
     return gave_up(node, "values in a pattern", _LARGEST_PATTERN) if stack else reads
+
+
+def _is_of_sizes(x: Value, depth: int = 2) -> bool:
+    """A dynamic size, as a float or compared, costs nothing to keep for its other readers."""
+    is_step = depth > 0 and x.rank == 0 and x.op in ("Cast", "Greater")
+    return x.op == "FromSizes" or (is_step and _is_of_sizes(x.inputs[0], depth - 1))
 
 
 def is_enclosed(node: Node, *leaves: Value | View) -> bool:

@@ -222,7 +222,10 @@ def _in_order(heads: Heads, steps: list[Step], scale: float, *factors: View) -> 
     if query is None or key is None or value is None:
         return None
     key, value = (g.unsqueeze(x, 2) if is_grouped else x for x in (key, value))
-    y = (query.whole() if scale == 1 else query.whole() * scale) @ swapped(key)
+    if scale != 1 and key.dtype.itemsize > 2:  # runtimes take that into the product
+        y = query.whole() @ swapped(key) * scale
+    else:  # in halves, it keeps the product from overflowing
+        y = (query.whole() if scale == 1 else query.whole() * scale) @ swapped(key)
     for step in reversed(steps):
         operands = []
         for x in step.operands:

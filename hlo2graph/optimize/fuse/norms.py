@@ -7,7 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Ints, Node, Value, sizes
+from hlo2graph.graph import Ints, Node, Size, Value, sizes
+from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.optimize.driver import Rules, is_private, may_fuse
 from hlo2graph.optimize.matching import (
     either,
@@ -52,11 +53,9 @@ def layer_norm(node: Node) -> Value | None:
             else:
                 continue
             if may_fuse(root, op) and is_enclosed(node, x, *rest.views):
-                result = _normalized(op, x, axes, variance.number, root)
-                if result is None:
+                if (result := _normalized(op, x, axes, variance.number, root)) is None:
                     return None
-                result = g.Reshape(g.Expand(result, shape=shape), shape=root.shape)
-                return rest.times(g.cast(result, root.dtype))
+                return rest.times(g.cast(g.Reshape(result, shape=root.shape), root.dtype))
     return None
 
 
@@ -72,7 +71,7 @@ def _normalized(op: str, x: View, axes: Ints, epsilon: float, like: Value) -> Va
     if len(axes) == sum(size != 1 for size in shape) and sizes.is_static(shape):
         return from_axis(x.whole(), axes[0])
     if [*map(x.source_axis, axes)] == [last] and sizes.is_static(x.source.shape[last:]):
-        return x.moved(from_axis(x.source, last))
+        return g.Expand(x.moved(from_axis(x.source, last)), shape=x.shape)
     has_groups = op == "LayerNormalization" and may_fuse(like, "GroupNormalization")
     return _by_groups(x, axes, epsilon, like) if has_groups else None
 
@@ -94,8 +93,7 @@ def _by_groups(x: View, axes: Ints, epsilon: float, like: Value) -> Value | None
         return None
     if axes[0] == 0 or len(x.shape) < 3:  # a batch's statistics
         return None
-    order = [*batch, *group, *channels, *spatial]
-    turned = as_wide_as(x.taken(order).whole(), like)
+    turned = as_wide_as(x.taken([*batch, *group, *channels, *spatial]).whole(), like)
     shape = (
         sizes.product([x.shape[i] for i in batch]),
         count * each,
@@ -105,7 +103,7 @@ def _by_groups(x: View, axes: Ints, epsilon: float, like: Value) -> Value | None
     y = g.GroupNormalization(
         g.Reshape(turned, shape=shape), ones, zeros, groups=count, epsilon=epsilon
     )
-    return g.Transpose(g.Reshape(y, shape=turned.shape), perm=g.inverse(order))
+    return g.moveaxis(y, 1, y.rank - 1) if before else y
 
 
 def _is_epsilon(added: float) -> bool:
@@ -115,12 +113,33 @@ def _is_epsilon(added: float) -> bool:
 
 def _is_mean(term: Product, sign: int, axes: tuple[int, ...], *factors: View) -> bool:
     """Whether `term` is `sign` times the mean of a product, wherever it is divided by the count."""
-    total = term.lone
+    total, divisor = _over_size(term)
     if not total or total.constant_axes != axes or not (x := total.reduced(*_TOTALS)):
         return False
-    count = sizes.product([x.shape[axis] for axis in axes]) if total.op == "ReduceSum" else 1
+    summands = sizes.product([x.shape[axis] for axis in axes]) if total.op == "ReduceSum" else 1
+    count = sizes.exact_quotient(summands, divisor)
     inside = Product(1, [(x, 1)]) if x in factors else product(x)
     return isinstance(count, int) and inside.is_of(sign / term.number / count, *factors)
+
+
+def _size(x: View) -> Size | None:
+    """The dynamic size that this float is."""
+    found = known_sizes(x.inputs[0].source) if x.op == "Cast" else None
+    return None if found is None or found.size != 1 else found.item()
+
+
+def _over_size(term: Product) -> tuple[View | None, Size]:
+    """`x` and `n`, if the term is its number times `x / n`. jnp.var gives NaN unless n > 0."""
+    match term.lone:
+        case View("Where", [View("Greater", [n, zero]), inner, _]) if number(zero) == 0:
+            found = _over_size(plain := product(inner))
+            return found if plain.number == 1 and found[1] == _size(n) else (None, 1)
+        case View("Div", [x, n]) if size := _size(n):
+            return x, size
+    for n, rest in term.each(-1):
+        if size := _size(n):
+            return rest.lone, size
+    return term.lone, 1
 
 
 def _uncentred(y: View, axes: tuple[int, ...]) -> View | None:
@@ -140,7 +159,7 @@ def _is_variance(terms: list[Product], x: View, centred: View, axes: tuple[int, 
     match sorted(terms, key=lambda term: len(term.factors)):
         case [squares]:
             # jnp.var centres a half again, in float32.
-            summands = squares.lone and squares.lone.reduced(*_TOTALS)
+            summands = (total := _over_size(squares)[0]) and total.reduced(*_TOTALS)
             others = product(summands).views[:1] if summands else []
             again = [z for z in others if z != centred and _uncentred(z, axes) == x]
             return any(_is_mean(squares, 1, axes, z, z) for z in (centred, *again))
