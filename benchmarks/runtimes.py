@@ -22,6 +22,7 @@ TOLERANCE = 1e-4  # of the largest value
 _SESSIONS = 5
 _BALLAST_BYTES = 2 << 30
 Call = Callable[[], Any]
+Turn = tuple[str, int]  # a model, and which of its sessions
 Inputs = np.ndarray | list[np.ndarray]
 
 
@@ -36,7 +37,10 @@ def session(model: Path | bytes, threads: int = 0) -> Any:
 
 
 def in_onnxruntime(model: Path | bytes, x: Inputs, threads: int = 0) -> Call:
-    loaded = session(model, threads)
+    return call_of(session(model, threads), x)
+
+
+def call_of(loaded: Any, x: Inputs) -> Call:
     names = [value.name for value in loaded.get_inputs()]
     feeds = dict(zip(names, x if isinstance(x, list) else [x], strict=True))
     return lambda: loaded.run(None, feeds)[0]
@@ -79,24 +83,33 @@ def _ballast() -> bytes:
     return b"1" * _BALLAST_BYTES
 
 
-def timed(
-    models: Mapping[str, Path | bytes], x: Inputs, seconds: float, threads: int = 0, **others: Call
-) -> dict[str, float]:
-    """Each model's latency, as the median of several sessions, interleaved with the other calls.
+def sessions(models: Mapping[str, Path | bytes], count: int, threads: int) -> dict[Turn, Any]:
+    """So many of each model.
 
     Whatever the file, the first sessions that a process loads can stay a fifth slower than later
     ones. So a ballast goes first, and the models take turns to load, each time in another order.
     """
     _ballast()
     shuffled = random.Random(0).sample
-    turns = [(name, i) for i in range(_SESSIONS) for name in shuffled(list(models), len(models))]
-    calls = {(name, turn): in_onnxruntime(models[name], x, threads) for name, turn in turns}
-    calls |= {(name, 0): call for name, call in others.items()}
-    times = interleaved(calls, rounds=10, seconds=seconds)
+    turns = [(name, i) for i in range(count) for name in shuffled(list(models), len(models))]
+    return {(name, turn): session(models[name], threads) for name, turn in turns}
+
+
+def medians(calls: Mapping[Turn, Call], seconds: float, rounds: int = 10) -> dict[str, float]:
+    times = interleaved(calls, rounds=rounds, seconds=seconds)
     return {
         name: statistics.median(time for (who, _), time in times.items() if who == name)
-        for name in (*models, *others)
+        for name, _ in calls
     }
+
+
+def timed(
+    models: Mapping[str, Path | bytes], x: Inputs, seconds: float, threads: int = 0, **others: Call
+) -> dict[str, float]:
+    """Each model's latency, as the median of several sessions, interleaved with the other calls."""
+    calls = {key: call_of(one, x) for key, one in sessions(models, _SESSIONS, threads).items()}
+    found = medians(calls | {(name, 0): call for name, call in others.items()}, seconds)
+    return {name: found[name] for name in (*models, *others)}
 
 
 def latencies(folder: Path, seconds: float, names: list[str]) -> dict[str, dict[str, Any]]:
@@ -118,14 +131,14 @@ def described(path: Path) -> dict[str, Any]:
     }
 
 
-def checked(path: Path, x: Inputs, expected: np.ndarray, limit: float = TOLERANCE) -> dict[str, Any]:
+def checked(
+    path: Path, x: Inputs, expected: np.ndarray, limit: float = TOLERANCE
+) -> dict[str, Any]:
     try:
         found = error(in_onnxruntime(path, x), expected)
     except Exception as failure:  # onnxruntime's errors share no base but this one
         return {"failure": f"does not run: {str(failure).splitlines()[0][-200:]}"}
-    return (
-        {"error": found} if found <= limit else {"failure": f"differs from XLA by {found:.1e}"}
-    )
+    return {"error": found} if found <= limit else {"failure": f"differs from XLA by {found:.1e}"}
 
 
 def agreement(folder: Path, names: list[str]) -> dict[str, float]:

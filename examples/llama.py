@@ -37,10 +37,14 @@ class Llama:
         length, before = jax.export.symbolic_shape("length, past")
         tokens = jax.ShapeDtypeStruct((1, length), np.int32)
         cache = jax.ShapeDtypeStruct((1, self.heads, before, self.depth), np.float32)
-        module = hlo2graph.from_jax(self.step, self.weights, tokens, [cache] * len(self.empty_past()))
+        module = hlo2graph.from_jax(
+            self.step, self.weights, tokens, [cache] * len(self.empty_past())
+        )
         return hlo2graph.load(module, weights={"weights": self.weights})
 
-    def step(self, weights: dict[str, Any], tokens: Any, past: list[Any], last: Any = -1) -> tuple[Any, ...]:
+    def step(
+        self, weights: dict[str, Any], tokens: Any, past: list[Any], last: Any = -1
+    ) -> tuple[Any, ...]:
         """The logits of the token after the `last`, and then each array of the longer past."""
         length, before = tokens.shape[1], past[0].shape[2]
         at = before + jnp.arange(length)[:, None]

@@ -19,7 +19,9 @@ def source(network: Network, folder: Path) -> None:
     """The program with the weights in it, the inputs, and XLA's first output for them."""
     weights, inputs = network.arrays()
     function = jax.jit(partial(network.in_jax, weights))
-    (folder / "source.mlir").write_bytes(jax.export.export(function)(*inputs).mlir_module_serialized)
+    (folder / "source.mlir").write_bytes(
+        jax.export.export(function)(*inputs).mlir_module_serialized
+    )
     np.savez(folder / "sample.npz", *inputs, y=jax.tree.leaves(function(*inputs))[0])
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Value
+from hlo2graph.graph import Value, sizes
 from hlo2graph.graph.expansions.table import expands
 
 
@@ -34,17 +34,15 @@ def attention(
 
 @expands("RotaryEmbedding")
 def rotary_embedding(x: Value, cos: Value, sin: Value, *, interleaved: bool) -> Value:
-    size, half = x.shape[3], cos.shape[2]
-    cuts = [(0, size, 2), (1, size, 2)] if interleaved else [(0, half), (half, size)]
-    (a, b), cos, sin = (
-        (g.narrow(x, 3, *cut) for cut in cuts),
-        g.unsqueeze(cos, 1),
-        g.unsqueeze(sin, 1),
+    """Each feature meets its partner by one Gather, so that all arithmetic is on whole rows."""
+    (half,), last = sizes.static(cos.shape[2:]), 3 + interleaved
+    pairs = g.Reshape(x, shape=(*x.shape[:3], *((half, 2) if interleaved else (2, half))))
+    partners = g.Reshape(g.Gather(pairs, g.constant([1, 0]), axis=last), shape=x.shape)
+    cos, sin = (
+        g.Reshape(g.stack(both, last - 1), shape=(cos.shape[0], 1, *x.shape[2:]))
+        for both in ((cos, cos), (-sin, sin))
     )
-    turned = a * cos - b * sin, b * cos + a * sin
-    return (
-        g.Reshape(g.stack(turned, 4), shape=x.shape) if interleaved else g.Concat(*turned, axis=3)
-    )
+    return x * cos + partners * sin
 
 
 def _recurrent(
