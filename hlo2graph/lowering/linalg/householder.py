@@ -8,30 +8,43 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from hlo2graph import graph as g
 from hlo2graph.graph import Value, sizes
 from hlo2graph.graph.sizes import Size
+from hlo2graph.hlo import dtypes
 from hlo2graph.lowering.linalg import matrices as m
 from hlo2graph.lowering.linalg.lu import bring_forward, in_order
 from hlo2graph.lowering.linalg.triangular import solve
 
 
-def _reflection(x: Value, j: Value) -> tuple[Value, Value, Value]:
-    """The `v` and `tau` that clear a column below row `j`, and that column once it is packed."""
-    numbers = m.row_numbers(x)
-    head, tail = m.row(x, j), g.Where(numbers > j, x, 0)
-    rest = g.Where(numbers >= j, x, 0)
-    scale = m.largest(rest)
-    rest = m.partwise(g.Div, rest, scale)
-    norm = scale * g.Sqrt(g.ReduceSum(m.inner(rest, rest), axes=[x.rank - 2], keepdims=True))
-    excess = g.ReduceSum(m.size_of(tail), axes=[x.rank - 2], keepdims=True) + g.Abs(g.Imag(head))
-    clear = g.Equal(excess, 0)
-    beta = g.Where(clear, g.Real(head), g.with_sign(norm, ~g.is_negative(g.Real(head))))
-    top = g.cast(beta, x.dtype)
-    tau = g.Where(clear, 0, m.partwise(g.Div, top - head, beta))
-    tail = tail / g.Where(clear, 1, head - top)
-    at_head = g.Equal(numbers, j)
-    return g.Where(at_head, 1, tail), tau, g.Where(at_head, top, g.Where(numbers < j, x, tail))
+def _reflection(x: Value, j: Value) -> tuple[Value, Value]:
+    """The `v` and `tau` that clear a column below row `j`. If it is clear, `tau` is 0."""
+    numbers, part = m.row_numbers(x), dtypes.real_part(x.dtype)
+    head, tail = m.row(x, j), m.partwise(g.Mul, x, g.cast(numbers > j, part))
+    excess = g.ReduceSum(m.size_of(tail), axes=[x.rank - 2], keepdims=True)
+    # Divided by this, the column has squares that neither overflow nor all vanish.
+    tiny = float(np.finfo(part).tiny)
+    scale = g.Clip(excess + m.size_of(head), tiny, 1 / tiny)
+    head, tail = (m.partwise(g.Div, y, scale) for y in (head, tail))
+    squares = g.ReduceSum(m.inner(tail, tail), axes=[x.rank - 2], keepdims=True)
+    norm = g.Sqrt(g.Max(squares + m.inner(head, head), tiny))
+    away = norm * g.Sign(g.Reciprocal(g.Real(head)))  # the sign of -0 counts
+    step = head + g.cast(away, x.dtype)
+    if dtypes.is_complex(x.dtype):
+        excess = excess + g.Abs(g.Imag(head))
+    tau = m.partwise(g.Mul, step, g.Sign(excess) / away)
+    return tail / step + g.cast(g.cast(g.Equal(numbers, j), part), x.dtype), tau
+
+
+def _packed(columns: Value, vectors: Value, offset: int = 0) -> Value:
+    """From what a loop yielded: each column of the result, and the `v` that goes below it."""
+    columns, vectors = m.from_columns(columns), m.from_columns(vectors)
+    rows, heads = m.row_numbers(columns), m.column_numbers(columns) + offset
+    if dtypes.is_complex(columns.dtype):  # each head is real, but for rounding
+        columns = g.Complex(g.Real(columns), g.Where(rows < heads, g.Imag(columns), 0))
+    return g.Where(rows > heads, vectors, columns)
 
 
 def _reflected(a: Value, v: Value, tau: Value) -> Value:
@@ -47,11 +60,12 @@ def qr(a: Value, halvings: int = m.MAX_HALVINGS) -> tuple[Value, Value]:
         return m.beside(left, m.above(m.rows(right, 0, half), corner)), m.above(first, second)
 
     def step(j: Value, a: Value) -> list[Value]:
-        v, tau, packed = _reflection(m.column(a, j), j)
-        return [_reflected(a, v, tau), packed, tau]
+        v, tau = _reflection(m.column(a, j), j)
+        a = _reflected(a, v, tau)
+        return [a, m.column(a, j), v, tau]
 
-    a, packed, taus = g.for_loop(steps, step, [a])
-    return m.beside(m.from_columns(packed), m.columns(a, steps)), m.from_rows(taus)
+    a, columns, vectors, taus = g.for_loop(steps, step, [a])
+    return m.beside(_packed(columns, vectors), m.columns(a, steps)), m.from_rows(taus)
 
 
 def multiply(packed: Value, taus: Value, c: Value, *, adjoint: bool = False) -> Value:
@@ -80,7 +94,7 @@ def pivoted_order(a: Value, leading: Value) -> Value:
         rest = m.transposed(g.Where(m.row_numbers(a) >= j, a, 0))
         lengths = m.row_sums(m.inner(rest, rest))
         order, _ = bring_forward(order, j, g.Where(leading, math.inf, lengths))
-        v, tau, _ = _reflection(m.transposed(m.take_rows(rest, m.row(order, j))), j)
+        v, tau = _reflection(m.transposed(m.take_rows(rest, m.row(order, j))), j)
         return [_reflected(a, v, tau), order]
 
     initial = [m.partwise(g.Div, a, m.largest(a)), in_order(a, a.shape[-1])]
@@ -92,9 +106,9 @@ def hessenberg(a: Value) -> tuple[Value, Value]:
     steps = sizes.maximum(m.side(a) - 1, 0)
 
     def step(j: Value, a: Value) -> list[Value]:
-        v, tau, packed = _reflection(m.column(a, j), j + 1)
+        v, tau = _reflection(m.column(a, j), j + 1)
         a = _reflected(a, v, tau)
-        return [a - (a @ (v * tau)) * m.adjoint(v), packed, tau]
+        return [a - (a @ (v * tau)) * m.adjoint(v), m.column(a, j), v, tau]
 
-    a, packed, taus = g.for_loop(steps, step, [a])
-    return m.beside(m.from_columns(packed), m.columns(a, steps)), m.from_rows(taus)
+    a, columns, vectors, taus = g.for_loop(steps, step, [a])
+    return m.beside(_packed(columns, vectors, 1), m.columns(a, steps)), m.from_rows(taus)

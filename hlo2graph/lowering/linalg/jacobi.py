@@ -15,6 +15,7 @@ from hlo2graph.lowering.linalg import householder
 from hlo2graph.lowering.linalg import matrices as m
 
 _MAX_SWEEPS = 60  # convergence is quadratic, and usually takes 5 to 15
+_ROOM = 2.0**16  # with a matrix scaled to this, f32 holds the squares of all couplings that count
 
 
 def eigh(a: Value) -> tuple[Value, Value]:
@@ -22,9 +23,7 @@ def eigh(a: Value) -> tuple[Value, Value]:
     a, scaled, spoil = _prepared(a)
 
     def pairs(x: Value, partners: Value) -> tuple[Value, Value]:
-        own = g.Range(size=x.shape[-1])
-        coupling = m.elements(x, own, partners) + m.conjugate(m.elements(x, partners, own))
-        return g.Real(m.diagonal(x)), coupling * 0.5
+        return g.Real(m.diagonal(x)), m.elements(x, g.Range(size=x.shape[-1]), partners)
 
     basis = _orthonormal(_diagonalize(scaled, pairs, both_sides=True)[1])
     values = m.row_sums(m.inner(basis @ a, basis))  # free of the rounding of each rotation
@@ -44,8 +43,7 @@ def svd(a: Value, *, full: bool) -> tuple[Value, Value, Value]:
 
     def pairs(x: Value, partners: Value) -> tuple[Value, Value]:
         coupling = m.row_sums(x * m.conjugate(g.Gather(x, partners, axis=x.rank - 2)))
-        mirrored = m.conjugate(g.Gather(coupling, partners, axis=x.rank - 2))
-        return _squared_lengths(x), (coupling + mirrored) * 0.5
+        return _squared_lengths(x), coupling
 
     triangle = m.upper_triangle(m.rows(packed, 0, count))
     rows, basis = _diagonalize(triangle, pairs, both_sides=False)
@@ -85,44 +83,45 @@ def _diagonalize(
     row i is r - i modulo their number, so a sweep over all rounds meets each pair once.
     """
     *batch, size, _ = a.shape
-    axis, own = a.rank - 2, g.Range(size=size)
-    epsilon = float(np.finfo(dtypes.real_part(a.dtype)).eps)
-    floor = epsilon ** (2 if both_sides else 4)
+    axis, own, part = a.rank - 2, g.Range(size=size), dtypes.real_part(a.dtype)
+    epsilon = float(np.finfo(part).eps)
+    tolerance, floor = 4 * epsilon, (_ROOM * epsilon**2) ** (1 if both_sides else 2)
+    rounds = m.as_column(own)
+    all_partners = g.Where(own > rounds, rounds - own + size, rounds - own)
+    all_leanings = m.as_column(g.Clip(g.cast(all_partners - own, part), -0.5, 0.5))
 
     def round_(r: Value, x: Value, basis: Value, moved: Value) -> list[Value]:
-        partners = g.Where(own > r, r - own + size, r - own)
+        partners, leaning = (g.Gather(table, r, axis=0) for table in (all_partners, all_leanings))
         weight, coupling = pairs(x, partners)
+        # Both rows of a pair must see the same coupling, whatever the rounding. This is twice it.
+        coupling = coupling + m.conjugate(g.Gather(coupling, partners, axis=axis))
         other = g.Gather(weight, partners, axis=axis)
-        negligible = 2 * epsilon * (g.Sqrt(g.Abs(weight)) * g.Sqrt(g.Abs(other))) + floor
-        active = (m.size_of(coupling) > negligible) & m.as_column(~g.Equal(own, partners))
-        tangent = _tangent((other - weight) * 0.5, coupling, m.as_column(own < partners))
-        tangent = g.Where(active, tangent, 0)
-        cosine = 1 / g.Sqrt(1 + m.inner(tangent, tangent))
+        gap, product, square = other - weight, other * weight, m.inner(coupling, coupling)
+        negligible = g.Max((g.Abs(product) if both_sides else product) * tolerance**2, floor**2)
+        # The two rows turn in opposite directions, and one that is its own partner stays.
+        turn = g.Sign(g.Sign(gap) + leaning) * g.cast(square > negligible, part)
+        divisor = g.Abs(gap) + g.Sqrt(gap * gap + g.Max(square, negligible))
+        tangent = m.partwise(g.Mul, coupling, turn / divisor)  # of the smaller angle that uncouples
+        squared = m.inner(tangent, tangent)
+        secant = g.Sqrt(1 + squared)
 
         def rotated(x: Value) -> Value:
-            return m.partwise(g.Mul, x - tangent * g.Gather(x, partners, axis=axis), cosine)
+            return m.partwise(g.Div, x - tangent * g.Gather(x, partners, axis=axis), secant)
 
         x = rotated(m.adjoint(rotated(x))) if both_sides else rotated(x)
-        return [x, rotated(basis), moved + g.ReduceSum(g.cast(active, F32), axes=range(a.rank))]
+        return [x, rotated(basis), moved + squared]
 
     def sweep(x: Value, basis: Value, moved: Value, sweeps: Value) -> list[Value]:
-        return [*g.for_loop(size, round_, [x, basis, g.constant(0, F32)]), sweeps + 1]
+        x, basis, moved = g.for_loop(size, round_, [x, basis, g.full([*batch, size, 1], 0, part)])
+        return [x, basis, g.ReduceSum(moved, axes=range(a.rank)), sweeps + 1]
 
     def unfinished(x: Value, basis: Value, moved: Value, sweeps: Value) -> Value:
         return (moved > 0) & (sweeps < _MAX_SWEEPS)
 
-    initial = [a, m.identity(batch, size, size, a.dtype), g.constant(1, F32), g.constant(0, S64)]
+    room, ones = g.constant(_ROOM, part), m.identity(batch, size, size, a.dtype)
+    initial = [m.partwise(g.Mul, a, room), ones, g.constant(1, part), g.constant(0, S64)]
     x, basis, *_ = g.while_loop(unfinished, sweep, initial)
-    return x, basis
-
-
-def _tangent(gap: Value, coupling: Value, first: Value) -> Value:
-    """Of the smaller angle that uncouples a pair. Its two rows turn in opposite directions."""
-    scale = g.Abs(gap) + m.size_of(coupling)
-    gap, coupling = gap / scale, m.partwise(g.Div, coupling, scale)
-    divisor = g.Abs(gap) + g.Sqrt(gap * gap + m.inner(coupling, coupling))
-    negative = (gap < 0) | (g.Equal(gap, 0) & ~first)
-    return m.partwise(g.Div, coupling, g.with_sign(divisor, negative))
+    return m.partwise(g.Div, x, room), basis
 
 
 def _orthonormal(basis: Value) -> Value:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from hlo2graph import graph as g
 from hlo2graph.graph import Value, sizes
 from hlo2graph.graph.sizes import Size
+from hlo2graph.hlo.dtypes import S64
 from hlo2graph.lowering.linalg import matrices as m
 from hlo2graph.lowering.linalg.triangular import solve
 
@@ -25,7 +26,7 @@ def lu(a: Value, halvings: int = m.MAX_HALVINGS) -> tuple[Value, Value, Value]:
         lower = x / g.Where(g.Equal(pivot, 0), 1, pivot)
         return [a - lower * upper, order, lower, upper, swap]
 
-    _, order, lower, upper, swaps = g.for_loop(steps, step, [a, in_order(a, height)])
+    _, order, lower, upper, swaps = m.each_step(steps, step, [a, in_order(a, height)])
     lower, upper = m.take_rows(m.from_columns(lower), order), m.from_rows(upper)
     parts = (m.padded(part, height, width) for part in (lower, upper))
     return g.Where(m.row_numbers(a) > m.column_numbers(a), *parts), m.from_rows(swaps), order
@@ -51,9 +52,19 @@ def in_order(like: Value, size: Size) -> Value:
 
 def bring_forward(order: Value, j: Value, scores: Value) -> tuple[Value, Value]:
     """Swap place `j` of `order` with the best one from there on, and say which that was."""
-    remaining = g.Where(m.row_numbers(order) >= j, m.take_rows(scores, order), -1)
-    best = m.as_column(g.ArgMax(remaining, axis=order.rank - 2))
+    if j.const is not None and isinstance(order.shape[-2], int):
+        best = _highest(m.take_rows(scores, m.rows(order, int(j.const)))) + j
+    else:
+        best = _highest(g.Where(m.row_numbers(order) >= j, m.take_rows(scores, order), -1))
     return _swapped(order, j, best), best
+
+
+def _highest(scores: Value) -> Value:
+    if scores.shape[-2] == 1:
+        return g.full(scores.shape, 0, S64)
+    if scores.shape[-2] == 2:
+        return g.cast(m.rows(scores, 1) > m.rows(scores, 0, 1), S64)
+    return m.as_column(g.ArgMax(scores, axis=scores.rank - 2))
 
 
 def _swapped(order: Value, j: Value, other: Value) -> Value:

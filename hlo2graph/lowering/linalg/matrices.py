@@ -11,12 +11,27 @@ from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import S32, DType
 
 _BLOCK = 48  # up to this size, a loop is faster than halving the problem
+_TINY = 4  # up to this size, the last two steps, which have short forms, are half of them
 MAX_HALVINGS = 5  # bounds the size of the graph
 
 
 def halfway(size: Size, halvings: int) -> int | None:
     """Where to split a large problem, so that matrix products do most of the work."""
     return size // 2 if isinstance(size, int) and size > _BLOCK and halvings else None
+
+
+def each_step(
+    count: Size, step: Callable[..., Sequence[Value]], initial: Sequence[Value]
+) -> list[Value]:
+    """As `g.for_loop`, but a tiny problem's steps get their numbers as constants."""
+    if not isinstance(count, int) or not 0 < count <= _TINY:
+        return g.for_loop(count, step, initial)
+    carried, yielded = list(initial), []
+    for index in range(count):
+        results = step(g.from_sizes(index), *carried)
+        carried = list(results[: len(initial)])
+        yielded.append(results[len(initial) :])
+    return [*carried, *(g.stack(parts, 0) for parts in zip(*yielded, strict=True))]
 
 
 def side(x: Value) -> Size:
@@ -133,7 +148,7 @@ def identity(batch: Sequence[Size], height: Size, width: Size, dtype: DType) -> 
 def elements(x: Value, row_indices: Value, column_indices: Value) -> Value:
     """The elements at a vector of positions, as a column."""
     flat = g.Reshape(x, shape=(*x.shape[:-2], x.shape[-2] * x.shape[-1]))
-    return as_column(g.Gather(flat, row_indices * x.shape[-1] + column_indices, axis=x.rank - 2))
+    return g.Gather(flat, as_column(row_indices * x.shape[-1] + column_indices), axis=x.rank - 2)
 
 
 def diagonal(x: Value) -> Value:
@@ -169,7 +184,6 @@ def from_columns(yielded: Value) -> Value:
 
 def first_failure(failed: Value) -> Value:
     """LAPACK's `info`: the first row of a column that is true, counted from 1, or else 0."""
-    none = failed.shape[-2] + 1
-    numbers = g.Where(failed, row_numbers(failed) + 1, none)
-    first = g.ReduceMin(numbers, axes=[failed.rank - 2, failed.rank - 1])
-    return g.cast(g.Where(first < none, first, 0), S32)
+    flags = g.cast(as_vector(failed), S32)
+    axis = flags.rank - 1
+    return g.cast(g.ArgMax(g.pad_axis(flags, g.constant(0, S32), axis, 1, 0), axis=axis), S32)

@@ -53,18 +53,16 @@ def cholesky(a: Value, halvings: int = m.MAX_HALVINGS) -> tuple[Value, Value]:
         corner, second = cholesky(rest, halvings - 1)
         factor = m.above(m.padded(top, half, size), m.beside(below, corner))
         return factor, m.above(first, second)
-    numbers = m.row_numbers(a)
 
     def step(j: Value, a: Value) -> list[Value]:
-        x = m.column(a, j)
-        pivot = g.Real(m.row(x, j))
-        root = g.Sqrt(pivot)
-        x = g.Where(numbers > j, m.partwise(g.Div, x, root), 0)
-        x = g.Where(g.Equal(numbers, j), g.cast(root, a.dtype), x)
+        pivot = g.Real(m.row(m.column(a, j), j))
+        x = m.partwise(g.Div, m.column(a, j), g.Sqrt(pivot))
         return [a - x * m.adjoint(x), x, pivot]
 
     _, factor, pivots = g.for_loop(size, step, [a])
-    return m.from_columns(factor), m.from_rows(pivots)
+    pivots, rows, columns = m.from_rows(pivots), m.row_numbers(a), m.column_numbers(a)
+    rest = g.Where(g.Equal(rows, columns), g.cast(g.Sqrt(pivots), a.dtype), 0)
+    return g.Where(rows > columns, m.from_columns(factor), rest), pivots
 
 
 def solve_tridiagonal(bands: Value, b: Value) -> tuple[Value, Value]:
