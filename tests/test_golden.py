@@ -28,7 +28,7 @@ MOST_NODES = {
     "bfloat16_dense": 3 + 2 * 4,  # three ops; the input and each result are rounded by two casts
     # The lookup; norm and projection; attention; the residual; logits; an argmax that minds NaN.
     "attention": 5 + 4 + 10 + 4 + 1 + 10,
-    "rnn_scan": 1 + 1 + 4 + 2,  # all steps' `x @ w`; Loop; the cell; what the body hands on
+    "rnn_scan": 7 * 4 + 2,  # seven steps, unrolled; stacking their results
     "dynamic_batch": 3 + 2 + 5,  # reshapes and MatMul; LogSoftmax and the sum; dividing by `batch`
     "tf_loop": 4 + 2 + 4 + 3,  # the trip count; Loop and its flag; the test and If; the branches
     # These spell out XLA's edge cases or long integer arithmetic, so they are held at their size.

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo2graph.graph import Graph
-from hlo2graph.optimize.driver import Pass, Rules, Settings, sweep
+from hlo2graph.optimize.driver import Pass, Rules, Settings, sweep, unless_trained
 from hlo2graph.optimize.fuse import (
     activations,
     attention,
@@ -30,6 +30,7 @@ from hlo2graph.optimize.fuse import (
 from hlo2graph.optimize.loops import (
     carried_indices,
     carried_values,
+    counters,
     loop_bodies,
     scans,
     stacked_layers,
@@ -41,11 +42,16 @@ from hlo2graph.optimize.simplify import (
     constants,
     early_slices,
     equal_weights,
+    indices,
+    lanes,
+    moves,
     products,
     ranges,
     reshapes,
     short_forms,
+    small_steps,
     splits,
+    tables,
     transposes,
 )
 
@@ -54,6 +60,7 @@ __all__ = ["PASSES", "Pass", "Settings", "optimize"]
 _SHAPES = Rules(reshapes.merging, broadcasts.rules)
 _FOLDING = Rules(constants.rules, _SHAPES)
 _SIMPLE = Rules(_FOLDING, algebra.rules, ranges.rules, products.outer_products)
+_NUMERICAL = Rules(indices.rules, small_steps.rules, small_steps.shapes, counters.rules)
 _CURVES = Rules(activations.rules, rectifiers.rules, softmax.rules)
 _LOOPS = ("While", "For")
 _MOVES = ("Transpose", "Reshape")
@@ -92,9 +99,10 @@ PASSES: list[Pass] = [
     sweep("recurrent layers", _SHAPES, recurrent.rules, directions.rules, needs=["For"]),
     Pass("bidirectional layers", directions.pair, directions.LAYERS),
     sweep("scan inputs", _SHAPES, scans.inputs, needs=["For"]),
-    # Loops that no operator stands for.
-    Pass("short loops", unroll.short_loops, ["For"]),
-    sweep("unrolled trips", _SIMPLE, reshapes.sinking),
+    # Fewer kernels for numerical code.
+    unless_trained(Pass("short loops", unroll.short_loops, ["For"])),
+    unless_trained(sweep("small steps", _SIMPLE, _NUMERICAL)),
+    unless_trained(Pass("tables", tables.tabulate, ["ArgMax", "ArgMin", "Cast"])),
     # Short integers, once nothing else will move or fold their weights.
     sweep(
         "integer layers",
@@ -104,9 +112,13 @@ PASSES: list[Pass] = [
         needs=(*_WEIGHTED, "Gather"),
     ),
     sweep("small weights", small_weights.others),
+    # Small arrays, last, since no pattern is found in a merged vector.
+    unless_trained(Pass("heads", splits.merge_heads, ["Slice"])),
+    unless_trained(Pass("lanes", lanes.merge)),
+    unless_trained(Pass("moves", moves.shorten)),
     # What is shorter than the normal form, now that no pattern needs that.
     sweep("short forms", constants.rules, products.dense_layers, short_forms.rules),
-    Pass("splits", splits.merge, ["Slice"]),
+    Pass("splits", splits.merge, ["Slice", "Gather"]),
 ]
 
 

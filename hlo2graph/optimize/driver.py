@@ -160,6 +160,15 @@ def sweep(name: str, *families: Rules, needs: Collection[str] = ()) -> Pass:
     return Pass(name, lambda graph: g.rewrite(graph, rules), needs or rules.needed)
 
 
+def unless_trained(inner: Pass) -> Pass:
+    """A pass that leaves a trainable model alone: its scans, its code and its tensors' names."""
+
+    def run(graph: Graph) -> Graph:
+        return graph if context().settings.keep_weights else inner.run(graph)
+
+    return Pass(inner.name, run, inner.needs)
+
+
 def is_kept(x: Value) -> bool:
     """Whether `x` is a weight whose value nothing may depend on."""
     return bool(x.name) and context().settings.keep_weights

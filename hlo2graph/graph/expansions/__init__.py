@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo2graph.graph import Node, Value
-from hlo2graph.graph.expansions import functions, fused, indexing, integers, layers  # noqa: F401
+from hlo2graph.graph.expansions import fourier, functions, fused, indexing, integers, layers  # noqa: F401
 from hlo2graph.graph.expansions.table import EXPANSIONS
 
 

@@ -194,29 +194,3 @@ def random_normal(*, shape: sizes.Sizes, dtype: DType) -> Value:
     """The Box-Muller transform."""
     u, v = (g.RandomUniform(shape=shape, dtype=dtype) for _ in range(2))
     return g.Sqrt(-2 * g.Log(1 - u)) * g.Cos(v * math.tau)
-
-
-@expands("FFT")
-def fft(real: Value, imag: Value, *, axis: int, inverse: bool) -> list[Value]:
-    z, size = g.moveaxis(g.Complex(real, imag), axis, real.rank - 1), real.shape[axis]
-    y = g.moveaxis(_transform(z, 1 if inverse else -1), real.rank - 1, axis)
-    return [part / size if inverse else part for part in (g.Real(y), g.Imag(y))]
-
-
-def _transform(z: Value, sign: int) -> Value:
-    """Along the last axis: Cooley and Tukey's split, down to matrices that are small or prime."""
-    size, batch, part = z.shape[-1], z.shape[:-1], dtypes.real_part(z.dtype)
-    factors = range(math.isqrt(size), 1, -1) if isinstance(size, int) and size > 64 else ()
-    rows = next((factor for factor in factors if size % factor == 0), None)
-
-    def roots(a: g.Size, b: g.Size) -> Value:
-        turns = g.Rem(g.unsqueeze(g.Range(size=a), 1) * g.Range(size=b), size)
-        angle = g.cast(turns, part) * (sign * math.tau) / size
-        return g.Complex(g.Cos(angle), g.Sin(angle))
-
-    if rows is None:
-        return g.Reshape(g.unsqueeze(z, z.rank - 1) @ roots(size, size), shape=z.shape)
-    grid = g.Reshape(z, shape=(sizes.product(batch), rows, size // rows))
-    columns = g.moveaxis(_transform(g.moveaxis(grid, 1, 2), sign), 2, 1)
-    both = _transform(columns * roots(rows, size // rows), sign)
-    return g.Reshape(g.moveaxis(both, 1, 2), shape=z.shape)

@@ -54,7 +54,7 @@ def count_trips(node: Node) -> list[Value] | None:
     steps = {i: step for i, step in enumerate(map(_step, body.inputs, body.outputs)) if step}
     own = {*test.inputs, *(y for inner in test.nodes for y in inner.outputs)}
     counters = {test.inputs[i]: (node.inputs[i], step) for i, step in steps.items()}
-    parts = list(_conjuncts(test.outputs[0]))
+    parts = list(conjuncts(test.outputs[0]))
     limits = [limit for part in parts if (limit := _trips(part, counters, own)) is not None]
     if len(limits) < len(parts) or any(inner.attrs.get("defines") for inner in test.nodes):
         return None
@@ -90,12 +90,12 @@ def _step(before: Value, after: Value) -> int:
     return 0
 
 
-def _conjuncts(condition: Value, depth: int = _DEEPEST_TEST) -> Iterator[Value]:
+def conjuncts(condition: Value, depth: int = _DEEPEST_TEST) -> Iterator[Value]:
     if condition.op == "And" and not depth:
         gave_up(condition, "nested conditions", _DEEPEST_TEST)
     if condition.op == "And" and depth:
         for part in condition.inputs:
-            yield from _conjuncts(part, depth - 1)
+            yield from conjuncts(part, depth - 1)
     else:
         yield condition
 

@@ -10,21 +10,17 @@ from collections import Counter
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.rewrite import Replayer
-from hlo2graph.optimize.driver import context
 from hlo2graph.optimize.matching import is_light
 
-# A runtime takes about as long to load a node as to run it a hundred times, so a loop of this
-# many nodes has paid for itself after some hundred calls, and adds 0.1 s to a conversion.
-_MOST_NODES = 1024
+# What one loop may cost: this many nodes add about 0.1 s to a conversion and 50 kB to a file.
+_MOST_NODES = 512
 # A longer loop would make the model hard to read, and the cost of entering it no longer shows.
 _MOST_TRIPS = 16
-_SPARE_NODES = 8 * _MOST_NODES  # what all loops together may add, beyond doubling the graph
+_SPARE_NODES = 16 * _MOST_NODES  # what all loops together may add, beyond doubling the graph
 
 
 def short_loops(graph: Graph) -> Graph:
     """All loops up to one size are unrolled, so that equal loops are treated alike."""
-    if context().settings.keep_weights:  # the layers of a scan are trained as one array
-        return graph
     size, limit = _size(graph, 0), _MOST_NODES
     while _size(graph, limit) > 2 * size + _SPARE_NODES:
         limit //= 2
@@ -33,7 +29,8 @@ def short_loops(graph: Graph) -> Graph:
         if node.op != "For":
             return None
         body = g.prune(node.graphs[0])
-        return unrolled(node) if _is_short(node, _size(body, 0), limit) and _gains(body) else None
+        is_short = _is_short(node, _size(body, 0), limit)
+        return unrolled(node) if is_short and _gains(node, body) else None
 
     return g.rewrite(graph, rule)
 
@@ -65,9 +62,10 @@ def _is_short(node: Node, body_size: int, limit: int) -> bool:
     return (trips == 1 or trips * (body_size + 1) <= limit) and can_unroll(node)
 
 
-def _gains(body: Graph) -> bool:
-    """Whether there is something to fold, or the work is so light that the loop's cost shows."""
-    return body.inputs[0] in body.reads() or all(map(is_light, body.reads()))
+def _gains(node: Node, body: Graph) -> bool:
+    """Whether there is a count to fold, or the work is so light that the loop's cost shows."""
+    counts = (x.const is not None and not x.rank and x.dtype.kind == "i" for x in node.inputs)
+    return body.inputs[0] in body.reads() or any(counts) or all(map(is_light, body.reads()))
 
 
 def _size(graph: Graph, limit: int) -> int:

@@ -97,6 +97,14 @@ def plain_choice(node: Node) -> Value | None:
     return g.Where(condition.inputs[0], no, yes) if condition.op == "Not" else None
 
 
+@rules.on("DynamicUpdateSlice")
+def written_back(node: Node) -> Value | None:
+    """A window that is put back as it was read, as a blocked kernel does with its inputs."""
+    x, window, *starts = node.inputs
+    same = window.op == "DynamicSlice" and window.inputs == (x, *starts)
+    return x if same and window.attrs["axes"] == node.attrs["axes"] else None
+
+
 rules.on("Cast")(g.merged_casts)
 
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from hlo2graph import graph as g
@@ -17,10 +16,13 @@ class Cut:
     pieces: list[Value]  # in order: the slices, or what each is reshaped to
 
 
-def merge(graph: Graph) -> Graph:
-    reads = Counter(graph.reads())
-    graphs = [graph, *(inner for node in graph.walk() for inner in node.graphs)]
-    cuts = [cut for inner in graphs for cut in _cuts(inner.nodes, reads)]
+def merge_heads(graph: Graph) -> Graph:
+    """Only pieces that then gain an axis. Each would otherwise be fetched by a move of its own."""
+    return merge(graph, lambda cut: cut.pieces[0].rank > cut.pieces[0].inputs[0].rank)
+
+
+def merge(graph: Graph, wanted: Callable[[Cut], bool] = lambda cut: True) -> Graph:
+    cuts = list(filter(wanted, cuts_in(graph)))
     places = {piece.node: (cut, i) for cut in cuts for i, piece in enumerate(cut.pieces)}
     made: dict[Cut, Sequence[Value]] = {}
 
@@ -29,7 +31,7 @@ def merge(graph: Graph) -> Graph:
             return None
         cut, i = places[node]
         if cut not in made:
-            whole = inputs[0] if node.op == "Slice" else inputs[0].inputs[0]
+            whole = inputs[0].inputs[0] if node.op == "Reshape" else inputs[0]
             lengths = sizes.static(tuple(piece.shape[cut.axis] for piece in cut.pieces))
             whole = g.Reshape(whole, shape=g.replaced(node.output.shape, cut.axis, sum(lengths)))
             made[cut] = g.Split(whole, axis=cut.axis, lengths=lengths)
@@ -38,20 +40,30 @@ def merge(graph: Graph) -> Graph:
     return g.rewrite(graph, step=step) if cuts else graph
 
 
+def cuts_in(graph: Graph) -> list[Cut]:
+    reads = Counter(graph.reads())
+    graphs = [graph, *(inner for node in graph.walk() for inner in node.graphs)]
+    return [cut for inner in graphs for cut in _cuts(inner.nodes, reads)]
+
+
 def _cuts(nodes: list[Node], reads: Counter[Value]) -> Iterator[Cut]:
-    slices, reshaped = defaultdict(list), {}
+    starts: dict[tuple[Value, int], dict[int, list[Value]]] = defaultdict(lambda: defaultdict(list))
+    reshaped = {}
     for node in nodes:
-        if node.op == "Slice" and (axis := _cut_axis(node)) is not None:
-            slices[node.inputs[0], axis].append(node.output)
+        if place := _place(node):
+            starts[node.inputs[0], place[0]][place[1]].append(node.output)
         elif node.op == "Reshape" and reads[node.inputs[0]] == 1:
             reshaped[node.inputs[0]] = node.output
-    for (x, axis), pieces in slices.items():
-        pieces.sort(key=lambda piece: piece.attrs["starts"][axis])
-        edges = [*(piece.attrs["starts"][axis] for piece in pieces), x.shape[axis]]
-        if edges == [0, *itertools.accumulate(piece.shape[axis] for piece in pieces)]:
-            heads = [reshaped[piece] for piece in pieces if piece in reshaped]
-            early = _after_one_reshape(heads, x, axis) if len(heads) == len(pieces) else None
-            yield early or Cut(axis, pieces)
+    for (x, axis), by_start in starts.items():
+        for piece in by_start.pop(0, []):  # a roll each way cuts an axis twice
+            pieces, edge = [piece], piece.shape[axis]
+            while isinstance(edge, int) and by_start.get(edge):
+                pieces.append(by_start[edge].pop())
+                edge += pieces[-1].shape[axis]
+            if edge == x.shape[axis] and len(pieces) > 1:
+                heads = [reshaped[y] for y in pieces if y in reshaped and y.op == "Slice"]
+                early = _after_one_reshape(heads, x, axis) if len(heads) == len(pieces) else None
+                yield early or Cut(axis, pieces)
 
 
 def _after_one_reshape(heads: list[Value], x: Value, axis: int) -> Cut | None:
@@ -67,12 +79,16 @@ def _after_one_reshape(heads: list[Value], x: Value, axis: int) -> Cut | None:
     return None
 
 
-def _cut_axis(node: Node) -> int | None:
-    before, after = node.inputs[0].shape, node.output.shape
-    cut = [axis for axis, size in enumerate(before) if after[axis] != size]
-    if len(cut) != 1 or set(node.attrs["steps"]) != {1}:
+def _place(node: Node) -> tuple[int, int] | None:
+    """The axis and the start, if the node takes one fixed run of rows."""
+    if node.op == "Gather" and (at := node.inputs[1].const) is not None and at.shape == (1,):
+        axis, start = node.attrs["axis"], int(at[0])
+    elif node.op == "Slice" and set(node.attrs["steps"]) == {1}:
+        pairs = enumerate(zip(node.inputs[0].shape, node.output.shape, strict=True))
+        if len(cut := [axis for axis, (before, after) in pairs if before != after]) != 1:
+            return None
+        axis, start = cut[0], node.attrs["starts"][cut[0]]
+    else:
         return None
-    (axis,) = cut
-    return (
-        axis if sizes.is_static((before[axis], after[axis], node.attrs["starts"][axis])) else None
-    )
+    static = sizes.is_static((node.inputs[0].shape[axis], node.output.shape[axis], start))
+    return (axis, start) if static else None

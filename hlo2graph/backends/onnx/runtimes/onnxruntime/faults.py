@@ -13,8 +13,6 @@ from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
 from hlo2graph.options import Options
 
-_LONGEST_FFT_BY_MATRIX = 4096
-
 # Halves are not listed: they reach a kernel only with `--precision native`, which is for GPUs.
 _LACKS = table(
     ("Pad Max Min Clip ArgMax ArgMin", {S16, U16}),
@@ -50,7 +48,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             size = node.output.shape[node.attrs["axis"]]
             if isinstance(size, int) and size & (size - 1) == 0:
                 return None
-            if isinstance(size, int) and size <= _LONGEST_FFT_BY_MATRIX:
+            if isinstance(size, int):
                 return expand(node)
             return None if dtype == F64 else computed_in(node, F64)
     return None
