@@ -147,11 +147,11 @@ def _picks(source: Callable[[], Value], own: np.ndarray, wanted: np.ndarray) -> 
             break
         along = np.asarray(np.unravel_index(places, own.shape)[axis])
         at = along[(0,) * axis + (...,) + (0,) * after]
-        if at.ndim == rank and np.array_equal(own.take(at, axis), wanted):
+        if at.ndim == rank and at.size <= SMALL and np.array_equal(own.take(at, axis), wanted):
             price = gather_cost(wanted.shape[: axis + rank])
             yield price, functools.partial(gather, own.shape, at, axis)
-    price = gather_cost(wanted.shape) + SHARED * (own.ndim != 1)
-    yield price, functools.partial(gather, [own.size], places, 0)
+    if wanted.size <= SMALL:  # more would take longer, and more room, than moving blocks does
+        yield 1 + SHARED * (own.ndim != 1), functools.partial(gather, [own.size], places, 0)
 
 
 def shorten(graph: Graph) -> Graph:
@@ -178,7 +178,7 @@ def shorten(graph: Graph) -> Graph:
             if may_gain and numbers is not None:
                 below = sum(shares.get(x, 0) for x in view.owners(numbers)) if view is near else 0
                 plans = ((price + below, trace) for price, trace in view.plans(numbers))
-                best = min(best, *plans, key=lambda plan: plan[0])
+                best = min([best, *plans], key=lambda plan: plan[0])
         y = best[1]()
         if y.const is None and y not in deep.own and found[0] is not None and found[1] is not None:
             deep.moved[y] = found[0]
