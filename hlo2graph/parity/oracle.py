@@ -21,7 +21,7 @@ from hlo2graph.transforms import batch, mesh
 from hlo2graph.xla import child, execute
 
 DEFAULT_TIMEOUT = 120.0
-_MOST_DEVICES, _MOST_BYTES = 1, 2**30
+_MOST_DEVICES, _MOST_BYTES = 256, 2**30
 
 
 class CannotJudge(ConversionError):
@@ -117,6 +117,8 @@ def _mesh_to_run_on(module: Module) -> Mesh:
     if not has_code_for_each_device(module):
         is_small = module.devices <= _MOST_DEVICES and size * module.devices <= _MOST_BYTES
         return module.mesh if is_small else Mesh()
+    if module.mesh.replicas > 1 and module.mesh.partitions > 1:
+        raise CannotJudge("XLA cannot judge a program that has both replicas and partitions")
     if module.devices > _MOST_DEVICES:
         raise CannotJudge(
             f"XLA cannot judge code for {module.devices:,} devices: each takes a thread, and the "

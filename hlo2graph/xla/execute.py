@@ -6,6 +6,7 @@ another, and its executable serves every run with the same input shapes.
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from dataclasses import dataclass, field
 from typing import Any
@@ -45,7 +46,10 @@ def release(key: str) -> None:
 
 
 def bind(key: str, leaf: int, value: np.ndarray) -> None:
-    _held[key].weights |= _on_devices(_held[key], {leaf: value})
+    program = _held[key]  # on several devices, where it goes is known only after compiling
+    program.weights |= (
+        {leaf: value} if program.mesh.devices > 1 else _on_devices(Mesh(), {leaf: value})
+    )
 
 
 def prepare(key: str, inputs: dict[int, np.ndarray]) -> None:
@@ -62,7 +66,9 @@ def static_program(key: str, inputs: dict[int, np.ndarray]) -> tuple[bytes, list
     from hlo2graph.xla import static_entry
 
     program = _held[key]
-    arguments = _arguments(program, _on_devices(program, inputs) if program.mesh.inputs else inputs)
+    arguments = _arguments(program, inputs)
+    if program.mesh.inputs:
+        arguments = list(_on_devices(program.mesh, dict(enumerate(arguments))).values())
     build = functools.partial(
         static_entry.build, program.code, program.entry, arguments, program.mesh
     )
@@ -81,9 +87,13 @@ def run(key: str, inputs: dict[int, np.ndarray]) -> list[np.ndarray]:
     program = _held[key]
     assert program.executable
     _, executable, bounded = program.executable
-    buffers = _arguments(program, _on_devices(program, inputs))
-    shards = private.execute(executable, buffers)
-    results = [meshes.from_devices(each, program.mesh, leaf) for leaf, each in enumerate(shards)]
+    mesh = program.mesh
+    if mesh.partitions > 1 and not mesh.partitioned:  # XLA has chosen how the arrays are sharded
+        taken, given = private.shardings(executable)
+        mesh = dataclasses.replace(mesh, inputs=taken, outputs=given)
+    buffers = _on_devices(mesh, dict(enumerate(_arguments(program, inputs))))
+    shards = private.execute(executable, list(buffers.values()))
+    results = [meshes.from_devices(each, mesh, leaf) for leaf, each in enumerate(shards)]
     for index in reversed(bounded):  # XLA pads these, so their sizes come back as extra results
         results[index] = results[index][tuple(slice(size) for size in results.pop())]
     return results
@@ -97,13 +107,15 @@ def _arguments(program: _Program, inputs: dict[int, Any]) -> list[Any]:
 
 
 def _compile(code: bytes, mesh: Mesh) -> Any:
+    counts = (mesh.devices, 1) if mesh.partitioned else (mesh.replicas, mesh.partitions)
     # Without any options, max and min drop NaN. With excess precision, bf16 is not rounded.
-    return private.compile_program(
-        code, {"xla_allow_excess_precision": False}, mesh.replicas, mesh.partitions
-    )
+    return private.compile_program(code, {"xla_allow_excess_precision": False}, *counts)
 
 
-def _on_devices(program: _Program, arrays: dict[int, np.ndarray]) -> dict[int, Any]:
+def _on_devices(mesh: Mesh, arrays: dict[int, np.ndarray]) -> dict[int, Any]:
     from hlo2graph.xla import meshes
 
-    return {leaf: meshes.to_devices(x, program.mesh, leaf) for leaf, x in arrays.items()}
+    return {
+        leaf: meshes.to_devices(x, mesh, leaf) if isinstance(x, np.ndarray) else x
+        for leaf, x in arrays.items()
+    }

@@ -1,7 +1,7 @@
 """Lets XLA run a program on several CPU devices. Imported in the child process only.
 
-Each argument is one array on each device, all of one shape, and so is each result. They are
-copies of a whole array, unless the program takes shards.
+Each argument is one array on each device, all of one shape, and so is each result. The mesh's
+`inputs` and `outputs` say how those make up a whole array.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 from jaxlib.mlir import ir
+from jaxlib.mlir.dialects import stablehlo
 
 from hlo2graph.hlo.mesh import Mesh
 from hlo2graph.xla import private, unoptimize
@@ -54,39 +55,31 @@ def from_devices(shards: Sequence[Any], mesh: Mesh, leaf: int) -> np.ndarray:
     return tiles[0]
 
 
-def as_manual(module: Any, main: Any, partitions: int) -> None:
-    """XLA would partition a partitioned program again, so put all of it in a manual computation.
-
-    That calls its arguments replicated, which leaves each device the array that it was given.
-    """
+def as_replicas(module: Any, count: int) -> None:
+    """XLA would partition a partitioned program again, so make a replica of each partition."""
     for op in unoptimize.operations(module):
-        if "mhlo.sharding" in op.attributes:
-            del op.attributes["mhlo.sharding"]
-    takes, gives = list(main.type.inputs), list(main.type.results)
+        name = op.name.partition(".")[2]
+        groups = op.attributes.get("replica_groups")
+        if isinstance(groups, ir.DenseElementsAttr) and not any(groups):
+            # One replica, and no global ids: with a channel the partitions all take part.
+            shape = (1, count) if "channel_handle" in op.attributes else (count, 1)
+            op.attributes["replica_groups"] = ir.DenseElementsAttr.get(
+                np.arange(count).reshape(shape)
+            )
+        for attribute in ("mhlo.sharding", "channel_handle", "use_global_device_ids"):
+            if attribute in op.attributes:
+                del op.attributes[attribute]
+        if name in ("partition_id", "replica_id"):
+            with ir.InsertionPoint(op):
+                zero = ir.Attribute.parse("dense<0> : tensor<ui32>")
+                new = stablehlo.replica_id() if name == "partition_id" else stablehlo.constant(zero)
+            op.result.replace_all_uses_with(new)
+            op.erase()
 
-    def listed(items: Any) -> str:
-        return ", ".join(map(str, items))
 
-    def names(prefix: str, types: Sequence[Any], typed: bool = False) -> str:
-        return listed(f"%{prefix}{i}" + f": {t}" * typed for i, t in enumerate(types))
-
-    def whole(types: Sequence[Any]) -> str:
-        return listed(f"<@all.devices, [{listed(['{}'] * t.rank)}]>" for t in types)
-
-    type_ = f"({listed(takes)}) -> ({listed(gives)})"
-    wrapper = ir.Module.parse(f"""
-        sdy.mesh @all.devices = <["all"={partitions}]>
-        func.func @main({names("a", takes, True)}) -> ({listed(gives)}) {{
-          {names("z", gives)} = sdy.manual_computation({names("a", takes)})
-              in_shardings=[{whole(takes)}] out_shardings=[{whole(gives)}] manual_axes={{"all"}}
-              ({names("b", takes, True)}) {{
-            {names("y", gives)} = func.call @each.device({names("b", takes)}) : {type_}
-            sdy.return {names("y", gives)} : {listed(gives)}
-          }} : {type_}
-          return {names("z", gives)} : {listed(gives)}
-        }}
-        func.func private @each.device{type_}""")
-    ir.SymbolTable.set_symbol_name(main, "each.device")
-    main.attributes["sym_visibility"] = ir.StringAttr.get("private")
-    for op in list(wrapper.body)[:2]:
-        module.body.append(op)
+def keep_to_shardy(module: Any) -> None:
+    """What was HLO has GSPMD's shardings on its functions too, and XLA would go by those."""
+    for op in module.body:
+        for name in ("arg_attrs", "res_attrs"):
+            if name in op.attributes:
+                del op.attributes[name]

@@ -14,6 +14,7 @@ import numpy as np
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import callbacks
+from hlo2graph.hlo.mesh import Sharding
 from hlo2graph.xla import versions
 
 Arguments = ParamSpec("Arguments")
@@ -143,6 +144,24 @@ def compile_program(
 
 def _fail(*_: object) -> None:
     raise RuntimeError(callbacks.REACHED)
+
+
+@_private
+def shardings(executable: Any) -> tuple[tuple[Sharding, ...], tuple[Sharding, ...]]:
+    """How a partitioned executable takes each argument, and how it gives each result."""
+    from jaxlib import xla_client
+
+    def plain(proto: Any) -> Sharding:
+        sharding = xla_client.HloSharding.from_proto(proto)
+        if sharding.is_replicated():
+            return Sharding()
+        tiles = sharding.tile_assignment_dimensions()[
+            : sharding.num_dimensions() - sharding.replicate_on_last_tile_dim()
+        ]
+        return Sharding(tuple(tiles), tuple(sharding.tile_assignment_devices()))
+
+    taken, given = executable.get_parameter_shardings(), executable.get_output_shardings()
+    return tuple(map(plain, taken or ())), tuple(map(plain, given or ()))
 
 
 @_private

@@ -39,7 +39,9 @@ def build(
         flatten_arguments(main, arguments, inline_sizes)
         bounded = flatten_results(main)
         if mesh.partitioned:
-            meshes.as_manual(module, main, mesh.partitions)
+            meshes.as_replicas(module, mesh.partitions)
+        elif _MESHES in module.operation.attributes:
+            meshes.keep_to_shardy(module)
         mlir_parser.run(module, "symbol-dce")
         static = mlir_parser.bytecode(module)
         refine = unbounded or computes_shapes(module)

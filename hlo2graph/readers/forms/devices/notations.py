@@ -105,6 +105,17 @@ def shardy(
         yield None if "unreduced" in rest else _on_grid(grid, others, cuts)
 
 
+def groups_by_axes(text: str, grids: Mapping[str, Grid]) -> np.ndarray | None:
+    """StableHLO's replica groups as whole axes of a mesh, along which a group's members lie."""
+    mesh = re.search(rf"<mesh = @({_NAME})", text)
+    if not mesh or "sub_axis" in text:
+        return None
+    grid = grids[mesh[1].strip('"')]
+    names = [name for name, _ in grid.axes]
+    parts = [grid.whole_axis(names.index(name)) for name in axis_names(text[mesh.end() :])]
+    return np.reshape(grid.arranged((), parts), (-1, parts_size(parts)))
+
+
 def _on_grid(grid: Grid, groups: Sequence[Part], cuts: Sequence[Sequence[Part]]) -> Sharding:
     if not grid.axes:
         return Sharding()

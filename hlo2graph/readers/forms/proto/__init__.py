@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,7 @@ from hlo2graph.hlo.shape_rules import Malformed
 from hlo2graph.readers.forms import devices
 from hlo2graph.readers.forms.devices import Stated
 from hlo2graph.readers.forms.proto import wire
+from hlo2graph.readers.forms.proto.attributes import replica_groups
 from hlo2graph.readers.forms.proto.module import malformed, read_module
 from hlo2graph.readers.forms.proto.schema import Proto, message_class
 from hlo2graph.readers.forms.proto.values import RAW_FIELDS, LostValues, read_literal
@@ -51,7 +53,22 @@ def read(data: bytes | memoryview, form: str | None = None, stated: Stated | Non
     )
     if len(layers) == len(FORMS):
         module.recorded_inputs = _recorded_inputs(layers[0], module)
-    return devices.applied(module, stated)
+    module = devices.applied(module, stated)
+    if module.devices > 1:
+        module.original = Original("hlo", functools.partial(_with_groups_listed, serialized))
+    return module
+
+
+def _with_groups_listed(serialized: memoryview) -> bytes:
+    """jaxlib turns groups that are given as axes of a mesh into StableHLO with other groups."""
+    module = _parse("HloModuleProto", serialized)
+    for op in (op for computation in module.computations for op in computation.instructions):
+        if op.HasField("mesh_axes_replica_group_list"):
+            groups = replica_groups(op)["replica_groups"]
+            op.ClearField("mesh_axes_replica_group_list")
+            for group in groups:
+                op.collective_device_list.replica_groups.add(replica_ids=group)
+    return module.SerializeToString()
 
 
 def _layers(data: memoryview) -> list[memoryview]:

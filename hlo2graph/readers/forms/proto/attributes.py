@@ -190,7 +190,7 @@ def _config(proto: Proto, payloads: Sequence[bytes]) -> bytes:
     return payloads[payload.id]
 
 
-def _replica_groups(proto: Proto) -> Attributes:
+def replica_groups(proto: Proto) -> Attributes:
     try:
         if proto.HasField("iota_collective_device_list"):
             short = proto.iota_collective_device_list
@@ -223,7 +223,7 @@ _BY_ATTRIBUTE: dict[str, Reader] = {
     "dimension": _dimension,
     "window": _window,
     "lhs_batch": lambda p: _dot_numbers(p.dot_dimension_numbers),
-    "replica_groups": _replica_groups,
+    "replica_groups": replica_groups,
     "source_target_pairs": _pairs,
     "concat_dimensions": lambda p: {"concat_dimensions": ()},
 }

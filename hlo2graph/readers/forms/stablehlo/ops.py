@@ -11,6 +11,7 @@ import numpy as np
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Instruction, WindowDim, opcodes
+from hlo2graph.readers.forms.devices import notations
 from hlo2graph.readers.forms.stablehlo.builder import Rules, Site, array_type
 
 RULES = Rules()
@@ -209,7 +210,9 @@ def rng(s: Site) -> Instruction:
 
 @reads("all_gather", "all_reduce", "all_to_all", "collective_broadcast", "reduce_scatter")
 def collective(s: Site) -> Instruction:
-    if not isinstance(groups := s.take("replica_groups"), np.ndarray):
+    if isinstance(groups := s.take("replica_groups"), str):
+        groups = notations.groups_by_axes(groups, s.draft.reader.stated.grids)
+    if not isinstance(groups, np.ndarray):
         return s.unknown()
     opcode = s.op.name.partition(".")[2].replace("_", "-")
     rows = tuple(tuple(device for device in row if device >= 0) for row in groups.tolist())
