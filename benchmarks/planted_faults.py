@@ -22,9 +22,13 @@ from onnx import numpy_helper
 
 import hlo2graph
 from hlo2graph.hlo import Module, dtypes
-from hlo2graph.parity import runners
+from hlo2graph.parity import comparison, runners, verification
+from hlo2graph.parity.judge import Judge
+from hlo2graph.parity.oracle import Oracle
+from hlo2graph.parity.trials import Trials
 
 GOAL = 0.95
+_MOST_PARTS = 24  # of one model, so that long ones do not outweigh the rest
 _DRAWS = 200
 _CHANGED = 1e-3  # of an output's largest value
 _TIMEOUT = 2  # seconds: a planted fault may keep a loop from ending
@@ -138,29 +142,39 @@ def _differs(run: runners.Runner, records: list[tuple[Any, Any]]) -> bool:
     return False
 
 
+def _faults(module: Module, model: onnx.ModelProto) -> Iterator[tuple[str, str, runners.Runner]]:
+    right = runners.load(model)
+    records = [(inputs, right(inputs)) for inputs in _draws(module)]
+    for index in np.random.default_rng(2).permutation(len(_parts(model)))[:_MOST_PARTS]:
+        part = _parts(spoiled := copy.deepcopy(model))[index]
+        if kind := _plant(part):
+            spoiled.graph.initializer.append(numpy_helper.from_array(np.int64(0), "no_trips"))
+            try:
+                run = runners.load(spoiled)
+            except hlo2graph.ConversionError:  # which no one could miss
+                continue
+            if _differs(run, records):
+                yield kind, part.name, run
+
+
+def _verified(trials: Trials, run: runners.Runner) -> str:
+    return verification.judged(trials, lambda: run, channels_first=False)[0].verdict
+
+
 def main() -> int:
     planted: Counter[str] = Counter()
     caught: Counter[str] = Counter()
     for name, module in _programs():
-        model = hlo2graph.convert(module)
-        assert hlo2graph.verify(module, model), name
-        right = runners.load(model)
-        records = [(inputs, right(inputs)) for inputs in _draws(module)]
-        for index in np.random.default_rng(2).permutation(len(_parts(model)))[:24]:
-            part = _parts(spoiled := copy.deepcopy(model))[index]
-            if not (kind := _plant(part)):
-                continue
-            spoiled.graph.initializer.append(numpy_helper.from_array(np.int64(0), "no_trips"))
-            try:
-                if not _differs(runners.load(spoiled), records):
-                    continue
-            except hlo2graph.ConversionError:  # the runtime does not load it
-                continue
-            planted[kind] += 1
-            if hlo2graph.verify(module, spoiled, timeout=_TIMEOUT).verdict == "mismatch":
-                caught[kind] += 1
-            else:
-                print(f"missed in {name}: {kind}, at {part.name}", flush=True)
+        with Oracle(module, _TIMEOUT) as xla:
+            trials = Trials(xla, Judge(module, comparison.tolerances()), None, 0)  # for all faults
+            model = hlo2graph.convert(module)
+            assert _verified(trials, runners.load(model)) == "agree", name
+            for kind, place, run in _faults(module, model):
+                planted[kind] += 1
+                if _verified(trials, run) == "mismatch":
+                    caught[kind] += 1
+                else:
+                    print(f"missed in {name}: {kind}, at {place}", flush=True)
     print("| fault | planted | caught |\n|---|---|---|")
     for kind in sorted(planted):
         print(f"| {kind} | {planted[kind]} | {caught[kind]} |")

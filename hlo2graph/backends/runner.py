@@ -38,6 +38,7 @@ class Runner:
     output_names: list[str]  # empty where the model does not name them
     function: Callable[[Arrays], Sequence[np.ndarray]]
     cancel: Callable[[], None] | None = None  # ends a run, from another thread
+    trusts_inputs: bool = False  # it was promised finite floats and indices in range
 
     @property
     def slots(self) -> list[Slot]:

@@ -28,6 +28,7 @@ class Trial:
     inputs: Arrays
     expected: Arrays
     is_probe: bool = False  # it only looks for faults, perhaps outside the program's domain
+    is_wild: bool = False  # it has indices out of range, or makes floats that are not finite
 
 
 @dataclass(frozen=True)

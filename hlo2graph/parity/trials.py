@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import contextlib
+import copy
+import dataclasses
 import itertools
 import time
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import uses
-from hlo2graph.parity.arrays import Arrays
+from hlo2graph.parity.arrays import Arrays, widened
 from hlo2graph.parity.coverage import Coverage
 from hlo2graph.parity.inputs import probes, seeding, sizes
 from hlo2graph.parity.judge import Judge
-from hlo2graph.parity.noise import Trial
+from hlo2graph.parity.noise import Noise, Trial
 from hlo2graph.parity.oracle import Oracle
 
 _PROBES, _PROBES_IF_LARGE = 16, 3
@@ -23,15 +27,20 @@ _PATIENCE = 2.0  # seconds, and ten usual runs, for a loop that depends on a pro
 
 
 class Trials(contextlib.ExitStack):
-    """Iterate over it once. After that, `coverage` and `untried` say what the trials left out."""
+    """They are made on demand. After the last, `coverage` and `untried` say what they left out."""
 
     def __init__(self, xla: Oracle, judge: Judge, given: Any, seed: int) -> None:
         super().__init__()
         self.xla, self.judge, self.given, self.seed = xla, judge, given, seed
         self.coverage = self.enter_context(Coverage(xla, judge.flow))
         self.untried: list[int] = []  # constants that no size could be made to pass
+        self.noise = self.enter_context(Noise(xla))
+        (self._made,) = itertools.tee(self._covering(), 1)
 
     def __iter__(self) -> Iterator[Trial]:
+        return copy.copy(self._made)
+
+    def _covering(self) -> Iterator[Trial]:
         for trial in self._all():
             with contextlib.suppress(TimeoutError):
                 self.coverage.add(trial.inputs, self.xla.timeout)
@@ -61,6 +70,9 @@ class Trials(contextlib.ExitStack):
             roles, constants = uses.find(flow), probes.constants(flow)
             draws = probes.draws(usual.inputs, roles, constants, self.seed)
             yield from self._other_values(usual, draws, _PROBES_IF_LARGE if is_large else _PROBES)
+            wild = probes.out_of_range(usual.inputs, roles, self.seed)
+            for trial in self._other_values(usual, wild, 1 if is_large else _PROBES):
+                yield dataclasses.replace(trial, is_wild=True)
             yield from self._other_sizes(usual, roles, constants.sizes, is_large)
 
     def _other_values(
@@ -112,4 +124,5 @@ class Trials(contextlib.ExitStack):
                 expected = self.xla(inputs)
         except ConversionError:
             return None
-        return Trial(f"seeded inputs ({name}, seed {self.seed})", inputs, expected, is_probe=True)
+        is_wild = not all(np.isfinite(widened(y)).all() for y in expected)
+        return Trial(f"seeded inputs ({name}, seed {self.seed})", inputs, expected, True, is_wild)

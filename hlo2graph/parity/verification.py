@@ -14,7 +14,7 @@ from hlo2graph.names import listing
 from hlo2graph.parity import arrays, comparison, layout, report, runners
 from hlo2graph.parity.comparison import Comparison, Setting
 from hlo2graph.parity.judge import Judge
-from hlo2graph.parity.noise import Noise, Trial
+from hlo2graph.parity.noise import Trial
 from hlo2graph.parity.oracle import DEFAULT_TIMEOUT, CannotJudge, Oracle
 from hlo2graph.parity.report import Report, Run
 from hlo2graph.parity.runners import Runner
@@ -72,14 +72,15 @@ def examine(
     """The report, and the first trial that failed."""
     try:
         with Oracle(judge.module, timeout) as xla, Trials(xla, judge, inputs, seed) as trials:
-            return _examine(trials, lambda: runners.load(output, runtime), channels_first)
+            return judged(trials, lambda: runners.load(output, runtime), channels_first)
     except CannotJudge as error:
         return Report(runners.load(output, runtime).runtime, unjudged=error.reason), None
 
 
-def _examine(
+def judged(
     trials: Trials, load: Callable[[], Runner], channels_first: bool
 ) -> tuple[Report, Trial | None]:
+    """The same, on trials that may serve several models."""
     judge, xla, pending = trials.judge, trials.xla, iter(trials)
     if sum(x.value.nbytes for x in judge.module.weights) > _HEAVY:
         pending = iter(list(pending))
@@ -87,17 +88,17 @@ def _examine(
     first, runner, warnings = next(pending), load(), []
     if channels_first:
         runner = layout.behind_transposes(runner, judge.module)
-    with Noise(xla) as noise:
-        done = {first: judge.run(runner, first, noise)}
-        is_suspect = not channels_first and _has_wrong_shapes(done[first])
-        moved = _moved(runner, judge.module) if is_suspect else None
-        if moved and not _has_wrong_shapes(again := judge.run(moved, first, noise)):
-            runner, done[first] = moved, again
-            warnings.append("the model has its channels first, and was compared as such")
-        failing = first if done[first].failed else None
-        while not failing and (trial := next(pending, None)):
-            done[trial] = judge.run(runner, trial, noise)
-            failing = trial if done[trial].failed else None
+    wanted = (trial for trial in pending if not (trial.is_wild and runner.trusts_inputs))
+    done = {first: judge.run(runner, first, trials.noise)}
+    is_suspect = not channels_first and _has_wrong_shapes(done[first])
+    moved = _moved(runner, judge.module) if is_suspect else None
+    if moved and not _has_wrong_shapes(again := judge.run(moved, first, trials.noise)):
+        runner, done[first] = moved, again
+        warnings.append("the model has its channels first, and was compared as such")
+    failing = first if done[first].failed else None
+    while not failing and (trial := next(wanted, None)):
+        done[trial] = judge.run(runner, trial, trials.noise)
+        failing = trial if done[trial].failed else None
     runs = list(done.values())
     if unsigned := sorted({y.name for run in runs for y in run.outputs if y.up_to_sign}):
         warnings.append(

@@ -50,6 +50,12 @@ FAULTS = {
     "a small column": (columns(1), columns(1.01), X),
     "a small element": (columns(1), columns(1.01), X[0]),
     "3% in bf16": (lambda x: x @ W[0], lambda x: x @ W[0] * 1.03, W[1]),
+    "an index out of range": (
+        lambda x, i: jnp.take(x, i, 0, mode="clip"),
+        lambda x, i: jnp.take(x, i, 0, mode="wrap"),
+        X,
+        np.zeros(3, np.int32),
+    ),
     "an integer's threshold": (lambda n: n == 5000, lambda n: n == 5001, np.zeros(16, np.int32)),
 }
 
@@ -122,7 +128,7 @@ def test_names_what_no_input_reached():
 
 def test_tries_the_examples_first():
     def function(x, bump):
-        return x + jnp.where(x == 12345, bump, 0)
+        return jnp.where(x == 12345, bump, x)
 
     x = np.float32([12345, 1])
     source = hlo2graph.from_jax(lambda x: function(x, 1), x)

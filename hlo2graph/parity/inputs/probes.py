@@ -81,6 +81,23 @@ def draws(
         yield name, inputs
 
 
+def out_of_range(usual: Arrays, roles: list[Role], seed: int) -> Iterator[tuple[str, Arrays]]:
+    """Inputs whose indices lie before and past what they index, where XLA clamps or drops them."""
+    random = np.random.default_rng([seed, 2])
+
+    def moved(x: np.ndarray, role: Role, side: int) -> np.ndarray:
+        if not role.limit or role.count or not dtypes.is_integer(x.dtype):
+            return x
+        near = random.integers(-2 * role.limit, 2 * role.limit, x.shape)
+        values = (near, abs(near) + role.limit, -1 - abs(near) // 2, -1 - abs(near) - role.limit)
+        return np.asarray(np.clip(values[side], *dtypes.limits(x.dtype))).astype(x.dtype)
+
+    for side, name in enumerate(["around", "past", "just before", "far before"]):
+        inputs = [moved(x, role, side) for x, role in zip(usual, roles, strict=True)]
+        if any(new is not old for new, old in zip(inputs, usual, strict=True)):
+            yield f"indices {name} their range", inputs
+
+
 def _plans(found: Constants, random: np.random.Generator) -> dict[str, _Floats]:
     marks = np.array([*found.thresholds, *found.floats, 1.0])
 
