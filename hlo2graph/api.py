@@ -23,6 +23,7 @@ def convert(
     to: str | None = None,
     opset: int | None = None,
     runtime: RuntimeName | None = None,
+    external_data: bool = False,
     weights: Any = None,
     dims: Mapping[str, int] | None = None,
     input_names: Sequence[str] | Mapping[str, str] | None = None,
@@ -32,6 +33,7 @@ def convert(
     args: Any = None,
     precision: Precision = "source",
     strict: bool = False,
+    trust_inputs: bool = False,
     optimize: bool = True,
     channels_first: bool = False,
     embed: bool = False,
@@ -49,9 +51,11 @@ def convert(
         opset: The ONNX opset.
         runtime: Where the ONNX file must be right: "onnxruntime", "openvino", "web" or
             "tensorrt". Left out, the file is portable.
+        external_data: Put the weights of an ONNX model in a file beside it.
         precision: How f16 and bf16 are written: "source" rounds at each step as the program does,
             "float32" does not round, and "native" keeps the types.
         strict: Match XLA on NaN and -0 even where that slows an ordinary network.
+        trust_inputs: Promise that floats stay finite and indices in range, and drop the checks.
         optimize: False gives the literal graph.
         channels_first: Make NHWC image inputs and outputs NCHW.
         embed: For "saved-model": keep the program whole, in one XlaCallModule.

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from hlo2graph.errors import ConversionError
 
 Precision: TypeAlias = Literal["source", "float32", "native"]
-RuntimeName: TypeAlias = Literal["onnxruntime"]
+RuntimeName: TypeAlias = Literal["onnxruntime", "openvino", "web", "tensorrt"]
 RUNTIMES: tuple[str, ...] = get_args(RuntimeName)
 OPSETS = range(13, 29)  # up to the newest that onnxruntime runs
 
@@ -31,6 +31,9 @@ class Options:
         choices=get_args(Precision),
     )
     strict: bool = _option(False, "match XLA on NaN and -0 even where that is slower")
+    trust_inputs: bool = _option(
+        False, "promise that floats stay finite and indices in range, and get no checks for either"
+    )
     optimize: bool = _option(True, "translate each instruction, and simplify nothing")
     channels_first: bool = _option(False, "make NHWC image inputs and outputs NCHW")
     opset: int | None = _option(
@@ -38,9 +41,12 @@ class Options:
     )
     runtime: RuntimeName | None = _option(  # noqa: RUF009
         None,
-        "the runtime that the file must be right in (default: a portable file, in onnxruntime)",
+        "the runtime to write for, and to verify in (default: a portable file, and onnxruntime)",
         "ONNX",
         choices=RUNTIMES,
+    )
+    external_data: bool = _option(
+        False, "put the weights in a .data file beside the model, whatever their size", "ONNX"
     )
     embed: bool = _option(
         False,
@@ -59,6 +65,10 @@ class Options:
             raise ConversionError(
                 f"opset {self.opset!r} is not supported",
                 fix=f"choose one from {OPSETS[0]} to {OPSETS[-1]}",
+            )
+        if self.strict and self.trust_inputs:
+            raise ConversionError(
+                "--strict adds checks for NaN, and --trust-inputs drops them", fix="leave one out"
             )
         for option, value in self.changed().items():
             if value not in (choices := option.metadata.get("choices", [value])):

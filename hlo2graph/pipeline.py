@@ -14,6 +14,7 @@ from hlo2graph.backends.target import Target, Written
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, images
 from hlo2graph.hlo import Module
+from hlo2graph.optimize import trust
 from hlo2graph.options import Options
 from hlo2graph.transforms import closed_over
 
@@ -41,6 +42,8 @@ def build(
 ) -> tuple[Graph, Target]:
     """The graph that the backend gets. With `pass_count`, the optimizer stops after that many."""
     graph = lower(module)
+    if options.trust_inputs:
+        graph = trust.trust_inputs(graph)
     if options.channels_first:
         graph = images.channels_first(graph)
     target: Target = to.backend().target(graph, options)
@@ -66,7 +69,7 @@ def export(
         inputs = [(x.name, str(x.shape)) for x in module.inputs]
         outputs = [(y.name, str(y.shape)) for y in module.outputs]
         return Result(backend.write(module, output), inputs, outputs)
-    with within_limits(), _reporting_faults():
+    with within_limits(), reporting_faults():
         graph, target = build(module, to, options, pass_count)
         graph = replace(target.legal(graph), notes=module.notes, state_dict=module.state_dict)
         inputs = [(x.name, x.type_name) for x in graph.inputs]
@@ -97,7 +100,7 @@ def within_limits() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _reporting_faults() -> Iterator[None]:
+def reporting_faults() -> Iterator[None]:
     """A program that no check rejected can still break a later step: say so without a traceback."""
     try:
         yield

@@ -86,14 +86,24 @@ def export_graph(graph, to, output=None, **options):
     return target.write(target.legal(graph), output).model
 
 
+def graphs_in(model):
+    """The graph of an ONNX model, and the bodies of its loops and branches."""
+    graphs = [model.graph]
+    for graph in graphs:
+        graphs += [a.g for node in graph.node for a in node.attribute if a.HasField("g")]
+    return graphs
+
+
 def op_counts(model):
-    """How often each operator occurs in an ONNX model, in the bodies of loops and branches too."""
-    counts, graphs = collections.Counter(), [model.graph]
-    while graphs:
-        for node in graphs.pop().node:
-            counts[node.op_type] += 1
-            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
-    return counts
+    """How often each operator occurs in an ONNX model."""
+    return collections.Counter(node.op_type for graph in graphs_in(model) for node in graph.node)
+
+
+def types_in(model):
+    """The element types of the values of an ONNX model."""
+    values = [x for g in graphs_in(model) for x in (*g.input, *g.value_info, *g.output)]
+    stored = {x.data_type for x in model.graph.initializer}
+    return {x.type.tensor_type.elem_type for x in values} | stored
 
 
 def only_loop(model):

@@ -27,6 +27,7 @@ class Format:
     contents: tuple[str, ...] = ()
     mark: bytes = b""  # a pattern for that file, if the folder is a model and not a source
     options: Collection[str] = ()  # those that no format takes unless it lists them
+    tables: str = ""  # a module whose `target` cannot write, and imports no large library
     embedder: str = ""  # the module with `write(module, output)`, for `embed`
     extra: str = ""  # the optional library that running needs
     writes_with_extra: bool = False
@@ -35,6 +36,10 @@ class Format:
     def backend(self, embed: bool = False) -> Any:
         module = self.embedder if embed else self.writer
         return self._import(module, self.writes_with_extra, f"--to {self.name}")
+
+    def limits(self) -> Any:
+        """What tells whether a graph converts, with or without the format's extra."""
+        return self._import(self.tables or self.writer, False, "")
 
     def running(self) -> Any:
         module, _, function = self.loader.rpartition(".")
@@ -55,7 +60,7 @@ _ALL = [
         ("onnx", "ModelProto"),
         (".onnx",),
         head=b"\x08",
-        options=["opset", "runtime"],
+        options=["opset", "runtime", "external_data"],
     ),
     Format(
         "graphdef",
@@ -66,6 +71,7 @@ _ALL = [
         # It starts with a node: its name, then an op that needs no input.
         head=rb"\s*node \{|\n[\x80-\xff]*[\x00-\x7f]\n[\x80-\xff]?[\x01-\x7f][\w./>-]+"
         rb"\x12(\x0bPlaceholder|\x05Const|\x04NoOp)",
+        tables="tensorflow.kernels",
         extra="tensorflow",
         writes_with_extra=True,
     ),
@@ -77,6 +83,7 @@ _ALL = [
         contents=("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
         mark=rb"(?s)\A(?!.*XlaCallModule)",
         options=["embed"],
+        tables="tensorflow.kernels",
         embedder="tensorflow.embedding",
         extra="tensorflow",
         writes_with_extra=True,
@@ -88,6 +95,7 @@ _ALL = [
         None,
         (".tflite",),
         head=b"(?s)....TFL3",
+        tables="tflite.kernels",
         extra="tensorflow",
         writes_with_extra=True,
         takes_u64=False,

@@ -22,6 +22,14 @@ class Written:
     nodes: int = 0
 
 
+Write: TypeAlias = Callable[[Graph, Path | None], Written]
+
+
+def no_writer(graph: Graph, output: Path | None) -> Written:
+    """For a target that is only asked whether a graph can be made legal."""
+    raise NotImplementedError
+
+
 @dataclass(frozen=True, kw_only=True)
 class Target:
     name: str  # as a refusal calls it
@@ -31,8 +39,9 @@ class Target:
     before: Sequence[Step] = ()  # the types that it holds, and the guards of ops that it has
     kernels: Kernels
     special: Sequence[Rule] = ()  # for what a table cannot say; these are asked first
+    guards: Sequence[Step] = ()  # each wraps a legal op once, in ops that are made legal in turn
     after: Sequence[Step] = ()  # guards and layouts, which make only ops that it has
-    write: Callable[[Graph, Path | None], Written]  # a legal graph, to a path or to memory
+    write: Write  # a legal graph, to a path or to memory
 
     def has(self, op: str) -> bool:
         return bool(self.kernels.get(op))
@@ -42,7 +51,12 @@ class Target:
         graph = guard_sizes(contracts.keep(graph, contracts.SHARED))
         for step in self.before:
             graph = step(graph)
-        graph = legalize(graph, self.name, self.kernels, self.special)
+        # As a pass, so that a rule may ask what the optimizer's rules do, such as an index's range.
+        make_legal = Pass("legal", lambda x: legalize(x, self.name, self.kernels, self.special))
+        graph = unguarded = make_legal(graph)
+        for step in self.guards:
+            graph = step(graph)
+        graph = graph if graph is unguarded else make_legal(graph)
         for step in self.after:
             graph = step(graph)
         return graph

@@ -11,8 +11,6 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Value
 from hlo2graph.hlo.dtypes import F32, F64, S32, S64, DType
 
-_LOWEST = -(1 << 63)
-
 
 def _powers(lowest: int, dtype: DType) -> Value:
     """The powers of two from 2**lowest up. A table is exact, which no runtime's Pow promises."""
@@ -58,32 +56,56 @@ def round_to(x: Value, dtype: DType) -> Value:
     return g.Where(g.Abs(y) > largest, y * infinity, y)
 
 
+def remainder(a: Value, b: Value) -> Value:
+    """C's fmod, by long division, in which no step rounds."""
+    shape, info = g.broadcast_shapes(a.shape, b.shape), np.finfo(a.dtype)
+    is_defined = g.is_finite(a) & (g.Abs(b) >= float(info.tiny))
+    divisor = g.Where(is_defined, g.Abs(b), np.inf)
+    digits = divisor / _binade(divisor, info.minexp)[0]
+
+    def is_left(rest: Value) -> Value:
+        return g.ReduceMax(rest >= divisor, axes=range(len(shape)))
+
+    def take_away(rest: Value) -> list[Value]:
+        multiple = digits * _binade(rest, info.minexp)[0]
+        multiple = g.Where(multiple > rest, multiple / 2, multiple)
+        return [g.Where(rest >= divisor, rest - multiple, rest)]
+
+    start = g.Expand(g.Where(is_defined, g.Abs(a), np.nan), shape=shape)
+    return g.with_sign(g.while_loop(is_left, take_away, [start])[0], g.is_negative(a))
+
+
 def _pattern(value: float, dtype: DType) -> int:
     return int(np.array(value).astype(dtype).view(f"u{dtype.itemsize}"))
 
 
+def _word_and_sign(bits: int) -> tuple[DType, int]:
+    """The integer type that holds a pattern, and the value of the sign bit in it."""
+    return S64 if bits == 64 else S32, (1 << (bits - 1)) * (-1 if bits >= 32 else 1)
+
+
 def to_bits(x: Value, dtype: DType) -> Value:
-    """The pattern, in an s64, of the `dtype` value that `x` holds. Every NaN gets the usual one."""
+    """The pattern, in an s32 or s64, of the `dtype` value in `x`. Every NaN gets the usual one."""
     info, x = ml_dtypes.finfo(dtype), x if x.dtype == F64 else g.cast(x, F32)
     unit, place = _binade(x, info.minexp)
     fraction = g.Where(g.is_finite(x), g.Abs(x) / unit * 2.0**info.nmant, 0)
-    bits = g.cast(place, S64) * (1 << info.nmant) + g.cast(fraction, S64)
+    word, sign = _word_and_sign(info.bits)
+    bits = g.cast(place, word) * (1 << info.nmant) + g.cast(fraction, word)
     bits = g.Where(g.is_finite(x), bits, _pattern(np.inf, dtype))
-    sign = _LOWEST if info.bits == 64 else 1 << (info.bits - 1)
     return g.Where(
         g.IsNaN(x), _pattern(np.nan, dtype), g.Where(g.is_negative(x), bits + sign, bits)
     )
 
 
 def from_bits(bits: Value, dtype: DType) -> Value:
-    """The `dtype` value, in an f32 or f64, of a pattern. Only one of 64 bits may be negative."""
+    """The `dtype` value, in an f32 or f64, of a pattern. One of 16 bits is not negative."""
     info = ml_dtypes.finfo(dtype)
     if info.bits <= 8:
         table = np.arange(1 << info.bits, dtype=np.uint8).view(dtype)
         return g.Gather(g.constant(table, F32), g.cast(bits, S32), axis=0)
-    wide, bits = (F64 if dtype == F64 else F32), g.cast(bits, S64)
-    sign = _LOWEST if info.bits == 64 else 1 << (info.bits - 1)
-    negative = bits < 0 if info.bits == 64 else bits >= sign
+    word, sign = _word_and_sign(info.bits)
+    wide, bits = (F64 if dtype == F64 else F32), g.cast(bits, word)
+    negative = bits < 0 if sign < 0 else bits >= sign
     bits, one = g.Where(negative, bits - sign, bits), 1 << info.nmant
     infinity = _pattern(np.inf, dtype)
     place = g.clamp(bits / one, 1, infinity // one - 1) - 1

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from hlo2graph.hlo import Module
@@ -39,6 +41,8 @@ def load(
 
     program = detect.read(source, module=module, entry=entry, args=args)
     limits.check_module(program)
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.exists(source)):  # noqa: PTH110
+        program.notes["hlo2graph.source"] = Path(source).absolute().name
     if dims:
         program = fix_dims(program, dims)
     if weights is not None:

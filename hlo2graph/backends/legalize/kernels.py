@@ -44,7 +44,7 @@ def legalize(graph: Graph, target: str, kernels: Kernels, special: Sequence[g.Ru
 
     legal = g.rewrite(graph, rule)
     if missing:
-        lines = [f"\n  {what}{_place(node)}" for what, node in missing.items()]
+        lines = [f"\n  {what}{place(node)}" for what, node in missing.items()]
         raise ConversionError(
             f"{target} has no way to write:{''.join(lines)}",
             fix="choose another target, or export the program with other types or ops",
@@ -57,7 +57,8 @@ def data_type(node: Node) -> DType:
     return node.data[0].dtype if node.inputs else node.output.dtype
 
 
-def _place(node: Node) -> str:
+def place(node: Node) -> str:
+    """Where a node came from, as the end of a sentence."""
     if node.origin is None:
         return ""
     source = f", from {node.origin.metadata}" if str(node.origin.metadata) else ""

@@ -28,6 +28,7 @@ from hlo2graph.hlo.dtypes import (
     U64,
     DType,
 )
+from hlo2graph.options import Options
 
 _TYPES = (PRED, S8, S16, S32, S64, U8, U16, U32, U64, F16, BF16, F32, F64)
 # The operator that decides an op's types, where it has another name.
@@ -55,9 +56,20 @@ def _allowed(operator: str, opset: int) -> set[DType]:
     return {x for x in _TYPES if f"tensor({element_type(x).name.lower()})" in allowed}
 
 
-def special(node: Node, opset: int) -> Value | Sequence[Value] | None:
+def special(node: Node, options: Options) -> Value | Sequence[Value] | None:
     """What depends on more than the op and the type."""
+    opset = options.opset or 0
     match node.op:
+        case "Rem" if dtypes.is_signed(node.output.dtype):  # Mod's `fmod` is for floats only
+            return expand(node)
+        case "MaxPool" | "AveragePool" if (
+            opset < 18 and (padded := node.inputs[0].node) and padded.op == "Pad"
+        ):
+            return g.apply(node, *expand(padded) or ())  # see the spelling of Pad
+        case "FFT" if (node.output.rank, node.attrs["axis"]) != (2, 1):
+            return _fft_of_rows(node)
+        case "Cast":
+            return g.merged_casts(node)
         case "ScatterRows" if opset < _SCATTER_SINCE.get(node.attrs["reduction"], 0):
             return expand(node)
         case "DynamicUpdateSlice" if not _sets_few_rows(node):
@@ -65,6 +77,13 @@ def special(node: Node, opset: int) -> Value | Sequence[Value] | None:
         case "Reshape" if node.inputs[0].op == "Reshape":  # as expansions leave them
             return g.apply(node, node.inputs[0].inputs[0])
     return None
+
+
+def _fft_of_rows(node: Node) -> list[Value]:
+    axis, last = node.attrs["axis"], node.output.rank - 1
+    moved = [g.moveaxis(x, axis, last) for x in node.inputs]
+    parts = g.apply(node, *(g.grouped(x, range(last), [last]) for x in moved), axis=1)
+    return [g.moveaxis(g.Reshape(y, shape=moved[0].shape), last, axis) for y in parts]
 
 
 def _sets_few_rows(node: Node) -> bool:

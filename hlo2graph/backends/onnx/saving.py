@@ -11,6 +11,8 @@ import onnx_ir as ir
 from hlo2graph.varint import field_header
 
 PROTO_LIMIT = 2**31 - 2**26  # protobuf's 2 GB, less room for the nodes
+_SMALL = 1024  # bytes: shapes and axes stay in the model, where shape inference reads them
+_PAGE, _WINDOWS_PAGE = 1 << 12, 1 << 16
 
 
 def weight_bytes(model: ir.Model) -> int:
@@ -18,9 +20,6 @@ def weight_bytes(model: ir.Model) -> int:
 
 
 def save(model: ir.Model, path: Path) -> None:
-    if weight_bytes(model) > PROTO_LIMIT:
-        ir.save(model, path, format="protobuf", external_data=f"{path.name}.data")
-        return
     # Serializing a whole ModelProto would hold every weight twice more. A message is just its
     # fields one after another, so the initializers can follow the rest of the graph.
     tensors = _tensors(model)
@@ -36,7 +35,28 @@ def save(model: ir.Model, path: Path) -> None:
         file.write(graph)
         for header, tensor in zip(headers, tensors, strict=True):
             file.write(header)
-            file.write(np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data)
+            file.write(_bytes(tensor))
+
+
+def save_with_data(model: ir.Model, path: Path) -> None:
+    """With the weights in a file beside it, each where a page starts, so that it can be mapped."""
+    beside = path.with_name(f"{path.name}.data")
+    with beside.open("wb") as file:
+        for value, tensor in zip(model.graph.initializers.values(), _tensors(model), strict=True):
+            if tensor.nbytes < _SMALL:
+                continue
+            page = _WINDOWS_PAGE if tensor.nbytes >= 16 * _WINDOWS_PAGE else _PAGE
+            file.write(bytes(-file.tell() % page))
+            place = beside.name, file.tell(), tensor.nbytes
+            value.const_value = ir.ExternalTensor(
+                *place, tensor.dtype, shape=ir.Shape(tensor.shape.numpy()), name=str(value.name)
+            )
+            file.write(_bytes(tensor))
+    path.write_bytes(ir.to_proto(model).SerializeToString())
+
+
+def _bytes(tensor: ir.TensorProtocol) -> memoryview:
+    return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
 
 
 def _tensors(model: ir.Model) -> list[ir.TensorProtocol]:

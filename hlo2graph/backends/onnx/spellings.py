@@ -12,12 +12,12 @@ from hlo2graph import graph as g
 from hlo2graph.backends.onnx.writer import Writer, element_type, spells
 from hlo2graph.graph import Ints, Node, Size, sizes
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import S64, DType
+from hlo2graph.hlo.dtypes import BF16, F16, S64, DType
 
 X = ir.Value
 
 
-@spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat", "Gather", "GatherElements")
+@spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat", "Gather")
 @spells("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "BatchNormalization")
 @spells("Attention")
 def as_it_is(w: Writer, node: Node, *inputs: X, **attrs: Any) -> X:
@@ -26,7 +26,7 @@ def as_it_is(w: Writer, node: Node, *inputs: X, **attrs: Any) -> X:
 
 @spells("Rem")
 def remainder(w: Writer, node: Node, a: X, b: X) -> X:
-    return w.op("Mod", a, b, fmod=int(not dtypes.is_unsigned(node.output.dtype)))
+    return w.op("Mod", a, b, fmod=int(dtypes.is_float(node.output.dtype)))
 
 
 @spells("ShiftLeft", "ShiftRight")
@@ -36,6 +36,13 @@ def shift(w: Writer, node: Node, x: X, amount: X) -> X:
 
 @spells("Cast", "BitCast")
 def cast(w: Writer, node: Node, x: X, *, dtype: DType) -> X:
+    (source,) = node.inputs
+    if (
+        source.const is not None
+        and w.options.precision == "float32"
+        and source.dtype in (F16, BF16)
+    ):
+        return w.stored(node.output, source)  # quantizers do not look behind a Cast
     overflow = {"saturate": 0} if dtype in dtypes.TINY_FLOATS.values() else {}
     return w.op(node.op, x, to=int(element_type(dtype)), **overflow)
 
@@ -122,7 +129,10 @@ def flip(w: Writer, node: Node, x: X, *, axes: Ints) -> X:
 
 @spells("Pad")
 def pad(w: Writer, node: Node, x: X, fill: X, *, low: sizes.Sizes, high: sizes.Sizes) -> X:
-    return w.op("Pad", x, w.vector(low + high), fill)
+    # onnxruntime up to 1.31 merges zeros into a pool's own padding, unless the axes are named.
+    may_be_an_image = node.output.rank > 2 and dtypes.is_float(node.output.dtype)
+    axes = [w.constant(range(len(low)))] if may_be_an_image and w.opset >= 18 else []
+    return w.op("Pad", x, w.vector(low + high), fill, *axes)
 
 
 @spells("DynamicSlice")
@@ -178,19 +188,25 @@ def cumulative_sum(w: Writer, node: Node, x: X, *, axis: int, reverse: bool) -> 
 
 @spells("TopK")
 def top_k(w: Writer, node: Node, x: X, *, axis: int, k: Size, largest: bool) -> X:
-    return w.ops("TopK", [x, w.vector([k])], 2, axis=axis, largest=int(largest))[1]
+    values, indices = w.ops("TopK", [x, w.vector([k])], 2, axis=axis, largest=int(largest))
+    w.values[x, indices, axis] = values
+    return indices
+
+
+@spells("GatherElements")
+def gather_elements(w: Writer, node: Node, x: X, indices: X, *, axis: int) -> X:
+    if (x, indices, axis) in w.values:  # a TopK has given them
+        return w.values[x, indices, axis]
+    return w.op("GatherElements", x, indices, axis=axis)
 
 
 @spells("FFT")
 def fft(w: Writer, node: Node, real: X, imag: X, *, axis: int, inverse: bool) -> list[X]:
-    # The signal's axis may not be the first, so one more goes in front.
-    ends = w.constant([0, -1])
+    """Of rows, along the default axis: OpenVINO ignores the input that names another."""
+    ends = w.constant([-1])
     z = w.op("Concat", *(w.op("Unsqueeze", part, ends) for part in (real, imag)), axis=-1)
-    if w.opset >= 20:
-        y = w.op("DFT", z, None, w.constant(axis + 1), inverse=int(inverse))
-    else:
-        y = w.op("DFT", z, axis=axis + 1, inverse=int(inverse))
-    return [w.op("Squeeze", w.op("Gather", y, w.constant([i]), axis=-1), ends) for i in range(2)]
+    y = w.op("DFT", z, inverse=int(inverse))
+    return [w.op("Gather", y, w.constant(i), axis=-1) for i in range(2)]
 
 
 @spells("Gemm")

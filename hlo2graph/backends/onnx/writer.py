@@ -17,6 +17,7 @@ from hlo2graph.graph.sizes import Sizes, Var
 from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.names import Namespace
+from hlo2graph.options import Options
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -34,9 +35,9 @@ def spells(*names: str) -> Callable[[Function], Function]:
 
 class Writer:
     def __init__(
-        self, opset: int, own: Mapping[str, Callable[..., Any]], reserved: Iterable[str]
+        self, options: Options, own: Mapping[str, Callable[..., Any]], reserved: Iterable[str]
     ) -> None:
-        self.opset = opset
+        self.options, self.opset = options, options.opset or 0
         self.spellings = {**SPELLINGS, **own}
         self.domains: set[str] = set()  # those of the runtime's own operators that were written
         self.nodes: list[ir.Node] = []
@@ -77,10 +78,21 @@ class Writer:
     def value(self, x: Value) -> ir.Value:
         if x.const is None:
             return self.values[x]
+        return self.stored(x, x)
+
+    def stored(self, x: Value, source: Value) -> ir.Value:
+        """An initializer for `x`: the constant `source`, cast when it is written if need be."""
         if x not in self.initializers:
-            name = self.name(x.name or "const")
-            self.initializers[x] = typed(ir.Value(name=name), x)
-            self.initializers[x].const_value = ir.Tensor(x.const, name=name)
+            name, array = self.name(source.name or "const"), np.asarray(source.const)
+            written = self.initializers[x] = typed(ir.Value(name=name), x)
+            written.const_value = ir.Tensor(array, name=name)
+            if x is not source:
+                written.const_value = ir.LazyTensor(
+                    lambda: ir.Tensor(array.astype(x.dtype), name=name),
+                    element_type(x.dtype),
+                    ir.Shape(array.shape),
+                    name=name,
+                )
         return self.initializers[x]
 
     def constant(self, value: Any, dtype: Any = np.int64) -> ir.Value:
@@ -131,11 +143,16 @@ class Writer:
         return ir.Graph(written, outputs, nodes=inner, name=self.name("graph"))
 
     def as_outputs(self, results: Sequence[ir.Value], like: Sequence[Value]) -> list[ir.Value]:
-        """Each output of an ONNX graph is a value of its own, made by one of that graph's nodes."""
+        """Each output of an ONNX graph is a value of its own, made by one of that graph's nodes.
+
+        No inner graph reads it either: OpenVINO's If would return it in place of its own result.
+        """
         free = {value for node in self.nodes for value in node.outputs}
+        free -= {y for y in results if any(use.node.graph is not None for use in y.uses())}
+        copy = self.spellings.get("Identity", lambda w, x, like: w.op("Identity", x))
         outputs = []
         for result, y in zip(results, like, strict=True):
-            outputs.append(typed(result if result in free else self.op("Identity", result), y))
+            outputs.append(typed(result if result in free else copy(self, result, y), y))
             free.discard(result)
         return outputs
 

@@ -22,7 +22,7 @@ _PROTO_LIMIT = 2**31 - 2**24  # bytes of constants, which leaves room for the no
 
 
 def target(graph: Graph, options: Options) -> Target:
-    return kernels.target(options, _write)
+    return kernels.target(graph, options, _write)
 
 
 def count_nodes(graph_def: tf.compat.v1.GraphDef) -> int:

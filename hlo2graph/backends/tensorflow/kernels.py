@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import table, widen
-from hlo2graph.backends.target import Target, Written
+from hlo2graph.backends.target import Target, Write, no_writer
 from hlo2graph.backends.tensorflow.layout import channels_last, padding
 from hlo2graph.backends.tensorflow.ranks import lower_rank
 from hlo2graph.graph import Graph, Node, Value, sizes
@@ -44,7 +43,7 @@ KERNELS = table(
 )
 
 
-def target(options: Options, write: Callable[[Graph, Path | None], Written]) -> Target:
+def target(graph: Graph, options: Options, write: Write = no_writer) -> Target:
     halves = () if options.precision == "native" else (F16, BF16)
     return Target(
         name="TensorFlow",

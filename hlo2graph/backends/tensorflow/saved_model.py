@@ -95,7 +95,7 @@ def input_specs(inputs: Sequence[tuple[str, dtypes.DType, Any]]) -> list[tf.Tens
 
 
 def target(graph: Graph, options: Options) -> Target:
-    plain = kernels.target(options, lambda legal, output: written(_build(legal), output))
+    plain = kernels.target(graph, options, lambda legal, output: written(_build(legal), output))
     return dataclasses.replace(plain, keeps_weights=True, before=[_name_weights, *plain.before])
 
 

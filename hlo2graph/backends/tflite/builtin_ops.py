@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,84 +11,9 @@ import tensorflow as tf
 from tensorflow import Tensor
 from tensorflow.compiler.tf2xla.python import xla
 
-from hlo2graph import graph as g
-from hlo2graph.backends.legalize import table
-from hlo2graph.backends.tensorflow import kernels, ranks, spellings
+from hlo2graph.backends.tensorflow import spellings
 from hlo2graph.backends.tensorflow.writer import Spelling, Writer
-from hlo2graph.errors import ConversionError
-from hlo2graph.graph import Graph, Node, Value
-from hlo2graph.graph.expansions import expand
-from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
-
-_NUMBERS = {F32, S32, S64}
-KERNELS = table(
-    ("Reshape Transpose Expand Concat Slice Flip Pad Where Equal", _NUMBERS | {PRED}),
-    ("DynamicSlice DynamicUpdateSlice Gather GatherElements", _NUMBERS | {PRED}),
-    ("ReduceMax ReduceMin", _NUMBERS | {PRED}),
-    ("Cast", _NUMBERS | {PRED, S8, S16, U8, U16, U32, U64, F16, BF16, F64}),
-    ("Add Sub Mul Div Rem Neg Max Min Less LessOrEqual Greater GreaterOrEqual", _NUMBERS),
-    ("Split ReduceSum ReduceProd CumSum TopK ScatterRows", _NUMBERS),
-    ("Abs Sign", {F32, S32}),
-    ("ArgMax ArgMin", {S32, PRED}),
-    ("BitCast", {F32, S32, U32}),
-    ("BitwiseXor ShiftRight", {S32, U32}),
-    ("BitwiseAnd", {S32}),
-    ("Not And Or Xor", {PRED}),
-    ("IsNaN Floor Ceil Round Sqrt Rsqrt Reciprocal Pow Exp Log Sin Cos Atan2 Tanh", {F32}),
-    ("Sigmoid Relu Clip Gelu Softmax LogSoftmax ReduceMean MatMul Gemm", {F32}),
-    ("Conv ConvTranspose MaxPool AveragePool Resize BatchNormalization", {F32}),
-    ("Range", {S32, S64}),
-)
-
-
-def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
-    if node.op == "Div" and node.output.dtype == S64:
-        return _long_quotient(*node.inputs)
-    if node.attrs.get("reduction") in ("Mul", "Max", "Min") and node.output.dtype == S64:
-        return expand(node)
-    if node.op == "MatMul" and dtypes.is_integer(node.output.dtype):
-        a, b = node.inputs
-        terms = g.unsqueeze(a, a.rank) * g.unsqueeze(b, b.rank - 2)
-        return g.ReduceSum(terms, axes=[terms.rank - 2])
-    is_pool, is_dilated = (
-        node.op.endswith("Pool"),
-        max(node.attrs.get("dilations", [1]), default=1) > 1,
-    )
-    if (is_pool or is_dilated) and node.output.rank == 5:
-        return expand(node)
-    found = kernels.special(node, strict)
-    return ranks.lower_rank_for_tflite(node) if found is None else found
-
-
-def without_u64(graph: Graph) -> Graph:
-    """A legal graph holds a u64 only between casts, and an s64 has the same bits."""
-    if U64 in {x.dtype for x in (*graph.inputs, *graph.outputs)}:
-        raise ConversionError("TFLite cannot take or give u64", fix="export it with s64 or u32")
-
-    def leaf(x: Value) -> Value:
-        return g.constant(x.const, S64, x.name) if x.dtype == U64 else x
-
-    def step(node: Node, inputs: tuple[Value, ...]) -> list[Value] | None:
-        if node.op != "Cast":
-            return None
-        (x,), source, target = inputs, node.inputs[0].dtype, node.output.dtype
-        if source == U64 and dtypes.is_float(target):
-            return [g.cast(x, target) + g.cast(x < 0, target) * 2.0**64]
-        if target == U64 and dtypes.is_float(source):
-            x = x - g.cast(x >= 2.0**63, source) * 2.0**64
-        return [g.cast(x, S64 if target == U64 else target)]
-
-    return g.rewrite(graph, step=step, leaf=leaf)
-
-
-def _long_quotient(a: Value, b: Value) -> Value:
-    """Each estimate in float32 gives 20 more bits of a division that leaves no remainder."""
-    rest, quotient, most = a - g.Rem(a, b), g.constant(0, S64), 2.0**63 - 2.0**39
-    for _ in range(4):
-        step = g.cast(g.clamp(g.Round(g.cast(rest, F32) / g.cast(b, F32)), -most, most), S64)
-        rest, quotient = rest - step * b, quotient + step
-    return quotient
+from hlo2graph.hlo.dtypes import F32
 
 
 def _keeping_nan(function: Callable[..., Tensor]) -> Spelling:

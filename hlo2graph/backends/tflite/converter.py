@@ -6,7 +6,6 @@ import copy
 import re
 import warnings
 from collections.abc import Sequence
-from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
@@ -14,34 +13,19 @@ from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.tools import flatbuffer_utils
 
-from hlo2graph.backends.legalize import widen
 from hlo2graph.backends.target import Target, Written
 from hlo2graph.backends.tensorflow import graphdef
-from hlo2graph.backends.tensorflow.layout import channels_last
 from hlo2graph.backends.tensorflow.names import boundary_names
 from hlo2graph.backends.tensorflow.saved_model import input_specs
 from hlo2graph.backends.tensorflow.writer import write
-from hlo2graph.backends.tflite import builtin_ops
+from hlo2graph.backends.tflite import builtin_ops, kernels
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph
-from hlo2graph.hlo.dtypes import BF16, F16
 from hlo2graph.options import Options
-
-_OTHER_TARGET = "use --to saved-model, or export the program with other types or ops"
 
 
 def target(graph: Graph, options: Options) -> Target:
-    if not graph.outputs:
-        raise ConversionError("a TFLite model needs an output, and this has none", _OTHER_TARGET)
-    rounds = options.precision != "float32"
-    return Target(
-        name="TFLite",
-        before=[partial(widen, halves=(F16, BF16), round_halves=rounds, boundary=(F16,))],
-        kernels=builtin_ops.KERNELS,
-        special=[partial(builtin_ops.special, strict=options.strict)],
-        after=[builtin_ops.without_u64, channels_last],
-        write=_write,
-    )
+    return kernels.target(graph, options, _write)
 
 
 def _write(graph: Graph, output: Path | None) -> Written:
@@ -76,7 +60,7 @@ def _convert(function: tf.types.experimental.ConcreteFunction) -> bytes:
             reason = f"TFLite has no builtin op for: {', '.join(ops)}"
         else:
             reason = f"TFLite's converter fails on this program: {faults[:300]}"
-        raise ConversionError(reason, _OTHER_TARGET) from error
+        raise ConversionError(reason, kernels.OTHER_TARGET) from error
 
 
 def _copy_moved_loop_values(model: schema.ModelT) -> None:
@@ -126,4 +110,6 @@ def _require_loads(content: bytes, *, static: bool) -> None:
         if static:
             interpreter.allocate_tensors()
     except (RuntimeError, ValueError) as error:
-        raise ConversionError(f"TFLite cannot run this program: {error}", _OTHER_TARGET) from error
+        raise ConversionError(
+            f"TFLite cannot run this program: {error}", kernels.OTHER_TARGET
+        ) from error

@@ -166,7 +166,7 @@ def bitcast(x: Value, *, dtype: DType) -> Value:
     if dtypes.is_float(x.dtype):
         bits = floats.to_bits(x, x.dtype)
     else:
-        bits = x if dtype == F64 else g.cast(x, unsigned)
+        bits = x if dtypes.bits(dtype) >= 32 else g.cast(x, unsigned)
     return g.cast(floats.from_bits(bits, dtype) if dtypes.is_float(dtype) else bits, dtype)
 
 

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Value
+from hlo2graph.graph import Value, floats
 from hlo2graph.graph.combiners import fold, prefixes
 from hlo2graph.graph.expansions.table import EXPANSIONS, expands
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import S64, U32, U64
+from hlo2graph.hlo.dtypes import S32, S64, U64
 
 
 def _on_integers(function: Callable[..., Value]) -> Callable[..., Value | None]:
@@ -22,15 +22,29 @@ EXPANSIONS.update(
     Neg=_on_integers(lambda x: 0 - x),
     Abs=_on_integers(lambda x: g.Where(x < 0, -x, x)),
     Sign=lambda x: g.cast(x > 0, x.dtype) - g.cast(x < 0, x.dtype),
-    Max=_on_integers(lambda a, b: g.Where(a < b, b, a)),
-    Min=_on_integers(lambda a, b: g.Where(b < a, b, a)),
-    Rem=_on_integers(lambda a, b: a - a / b * b),
+    Max=lambda a, b: _chosen(a < b, a, b),
+    Min=lambda a, b: _chosen(b < a, a, b),
     Xor=lambda a, b: (a | b) & ~(a & b),
     BitwiseNot=lambda x: -1 - x,
     BitwiseOr=lambda a, b: a + b - (a & b),
     BitwiseXor=lambda a, b: a + b - (a & b) * 2,
     ShiftLeft=lambda x, amount: x * _power_of_two(amount),
 )
+
+
+def _chosen(is_second: Value, a: Value, b: Value) -> Value:
+    """A NaN is chosen too."""
+    if dtypes.is_float(b.dtype) and (b.const is None or np.isnan(b.const).any()):
+        a = g.Where(g.Equal(b, b), a, b)
+    return g.Where(is_second, b, a)
+
+
+@expands("Rem")
+def remainder(a: Value, b: Value) -> Value:
+    if dtypes.is_integer(a.dtype):
+        return a - a / b * b
+    wide = a.dtype if a.dtype == dtypes.F64 else dtypes.F32
+    return g.cast(floats.remainder(g.cast(a, wide), g.cast(b, wide)), a.dtype)
 
 
 def _power_of_two(exponent: Value) -> Value:
@@ -52,26 +66,38 @@ def shift_right(x: Value, amount: Value) -> Value:
 
 @expands("Div")
 def divide_u64(a: Value, b: Value) -> Value | None:
-    """Divide half of `a` as a signed number and double that, which is short by one at most."""
-    if a.dtype != U64:
-        return None
-    top, bottom = g.cast(a, S64), g.cast(b, S64)
-    half = g.Where(top < 0, (top + -(1 << 63)) / 2 + (1 << 62), top / 2)
-    guess = g.cast(g.Where(bottom < 0, 0, half / bottom * 2), U64)
-    return guess + g.cast(a - guess * b >= b, U64)
+    return (
+        g.cast(unsigned_quotient(g.cast(a, S64), g.cast(b, S64)), U64) if a.dtype == U64 else None
+    )
+
+
+def unsigned_quotient(a: Value, b: Value) -> Value:
+    """Of signed values read as unsigned. Twice that of half of `a` is short by one at most."""
+    lowest = dtypes.limits(a.dtype)[0]
+    half = _low_bits(a) / 2 + g.Where(a < 0, g.constant(-lowest // 2, a.dtype), 0)
+    guess = g.Where(b < 0, 0, half / b * 2)
+    return guess + g.cast(a - guess * b + lowest >= b + lowest, a.dtype)
+
+
+def _low_bits(x: Value) -> Value:
+    """All but the sign."""
+    return g.Where(x < 0, x + dtypes.limits(x.dtype)[0], x)
 
 
 @expands("BitwiseAnd")
 def bitwise_and(a: Value, b: Value) -> Value:
-    word = U64 if dtypes.bits(a.dtype) == 64 else U32
+    word, width = S64 if dtypes.bits(a.dtype) == 64 else S32, dtypes.bits(a.dtype)
+    lowest, highest = dtypes.limits(word)
     for x, mask in ((a, g.scalar(b)), (b, g.scalar(a))):
-        if isinstance(mask, int) and 0 < mask < dtypes.limits(word)[1] and mask & (mask + 1) == 0:
-            low = g.cast(g.Rem(g.cast(x, word), mask + 1), a.dtype)
+        if isinstance(mask, int) and 0 < mask <= highest and mask & (mask + 1) == 0:
+            low = _low_bits(g.cast(x, word))
+            low = g.cast(low if mask == highest else g.Rem(low, mask + 1), a.dtype)
             return g.Expand(low, shape=g.broadcast_shapes(a.shape, b.shape))
-    powers = g.constant(2 ** np.arange(dtypes.bits(a.dtype), dtype=np.uint64), word)
-    left, right = (g.Rem(g.unsqueeze(g.cast(x, word), x.rank) / powers, 2) for x in (a, b))
-    both = left * right * powers
-    return g.cast(g.ReduceSum(both, axes=[both.rank - 1]), a.dtype)
+    powers = g.constant(2 ** np.arange(width - (width >= 32), dtype=np.int64), word)
+    words = [g.cast(x, word) for x in (a, b)]
+    left, right = (g.Rem(g.unsqueeze(_low_bits(x), x.rank) / powers, 2) for x in words)
+    both = g.ReduceSum(left * right * powers, axes=[max(a.rank, b.rank)])
+    return g.cast(g.Where(g.Max(*words) < 0, both + lowest, both), a.dtype)
 
 
 def _reduced_shape(x: Value, axes: Sequence[int], keepdims: bool) -> list[g.Size]:

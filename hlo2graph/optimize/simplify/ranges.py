@@ -26,6 +26,12 @@ def bounds(x: Value, depth: int = _DEEPEST_INDEX) -> tuple[Size, Size]:
     return ranges[x]
 
 
+def magnitude(x: Value) -> int:
+    """A size that no element passes, whatever its sign."""
+    ends = bounds(x)
+    return max(map(abs, sizes.static(ends) if sizes.is_static(ends) else dtypes.limits(x.dtype)))
+
+
 def _derived(x: Value, depth: int) -> tuple[Size, Size] | None:
     if not is_kept(x) and (values := known_sizes(x)) is not None and values.size:
         if values.size == 1:
@@ -35,6 +41,10 @@ def _derived(x: Value, depth: int) -> tuple[Size, Size] | None:
         return 0, x.shape[0] - 1
     if x.traits.locates:
         return 0, x.inputs[0].shape[x.attrs["axis"]] - 1
+    if x.op == "Cast" and x.inputs[0].dtype == PRED:
+        return 0, 1
+    if x.op == "BitwiseAnd" and isinstance(mask := g.scalar(x.inputs[1]), int) and mask >= 0:
+        return 0, mask
     if x.op == "Cast" or (x.node and x.traits.moves and len(x.node.data) == 1):
         return bounds(x.inputs[0], depth) if dtypes.is_integer(x.inputs[0].dtype) else None
     if x.op not in ("Add", "Sub", "Mul", "Max", "Min", "Where"):
@@ -91,6 +101,18 @@ def settled_comparison(node: Node) -> Value | None:
     if _at_most(a, b, strictly):
         return g.full(node.output.shape, True, PRED)
     return g.full(node.output.shape, False, PRED) if _at_most(b, a, 1 - strictly) else None
+
+
+@rules.on("ShiftRight")
+def shifted_to_nothing(node: Node) -> Value | None:
+    """As the high half of the 64-bit counters of random bits is."""
+    x, amount = node.inputs[0], g.scalar(node.inputs[1])
+    source = x.inputs[0] if x.op == "Cast" and x.inputs[0].dtype == S64 else x
+    low, high = bounds(source)
+    fits = (
+        high >> amount == 0 if isinstance(high, int) and isinstance(amount, int) else amount == 32
+    )
+    return g.full(node.output.shape, 0, x.dtype) if fits and sizes.never_negative(low) else None
 
 
 @rules.on("Cast")

@@ -29,9 +29,21 @@ def test_every_opset(opset):
     assert [(entry.domain, entry.version) for entry in model.opset_import] == [("", opset)]
 
 
-def test_reading_a_floats_bits_raises_the_default_opset():
-    model = assert_matches_xla(lambda x: x.view(np.int32), f32(1, NAN, -NAN))
-    assert model.opset_import[0].version == 26
+def test_reading_a_floats_bits_keeps_the_default_opset_and_says_what_that_costs():
+    with pytest.warns(hlo2graph.ConversionWarning, match="bitcast-convert.*--opset 26 reads"):
+        model = assert_matches_xla(lambda x: x.view(np.int32), f32(1, NAN, -0.0, -3e38))
+    assert model.opset_import[0].version == 20
+    assert_matches_xla(lambda x: x.view(np.int32), f32(1, NAN, -NAN), opset=26)
+
+
+def test_strict_raises_the_opset_and_says_so():
+    with pytest.warns(hlo2graph.ConversionWarning, match="raises the opset to 26"):
+        assert_matches_xla(lambda x: x.view(np.int32), f32(1, NAN, -NAN), strict=True)
+
+
+@pytest.mark.filterwarnings("error::hlo2graph.ConversionWarning")
+def test_a_search_in_sorted_floats_is_exact_at_the_default_opset():
+    assert_matches_xla(jnp.searchsorted, f32(-1, 0, 2, NAN), f32(-NAN, -0.0, 1, NAN, np.inf))
 
 
 def test_an_opset_that_cannot_do_names_the_lowest_that_can():
@@ -45,7 +57,7 @@ def test_strict_carries_nan_through_a_pool():
         return lax.reduce_window(x, -np.inf, lax.max, (2,), (2,), "VALID")
 
     assert_matches_xla(pool, f32(1, NAN, NAN, 2, 3, 4, -np.inf, -np.inf), strict=True)
-    assert "IsNaN" not in op_counts(assert_matches_xla(pool, f32(1, 2)))
+    assert "Where" not in op_counts(assert_matches_xla(pool, f32(1, 2)))
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

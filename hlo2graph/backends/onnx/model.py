@@ -1,0 +1,93 @@
+"""Builds the model from a legal graph, and writes it to a file or to memory."""
+
+from __future__ import annotations
+
+import importlib
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+
+from hlo2graph.backends.onnx import saving
+from hlo2graph.backends.onnx.runtimes import Runtime
+from hlo2graph.backends.onnx.writer import Writer, typed
+from hlo2graph.backends.target import Written
+from hlo2graph.errors import ConversionError
+from hlo2graph.graph import Graph
+from hlo2graph.hlo import dtypes
+from hlo2graph.hlo.dtypes import DType
+from hlo2graph.options import Options
+
+_VERSION = importlib.import_module("hlo2graph").__version__
+TYPES = "hlo2graph.types"  # the metadata that gives the true type of each widened input or output
+
+
+def write(
+    graph: Graph,
+    output: Path | None,
+    *,
+    options: Options,
+    runtime: Runtime,
+    true_types: Mapping[str, DType],
+) -> Written:
+    model = _model(graph, options, runtime)
+    for key, text in (graph.notes | _notes(graph, options, true_types)).items():
+        model.metadata_props[key] = text.encode(
+            errors="replace"
+        ).decode()  # a path may be any bytes
+    is_beside = options.external_data or saving.weight_bytes(model) > saving.PROTO_LIMIT
+    if output is not None:
+        (saving.save_with_data if is_beside else saving.save)(model, output)
+        return Written(nodes=sum(1 for _ in model.graph.all_nodes()))
+    if is_beside:
+        raise ConversionError(
+            "--external-data writes two files"
+            if options.external_data
+            else "the weights pass the 2 GB that one ONNX message can hold",
+            fix="give an output path, so that the weights go to a file beside the model",
+        )
+    return Written(ir.to_proto(model))
+
+
+def boundary_types(graph: Graph) -> dict[str, DType]:
+    outputs = zip(graph.output_names, graph.outputs, strict=True)
+    return {name: y.dtype for name, y in outputs} | {x.name: x.dtype for x in graph.inputs}
+
+
+def _notes(graph: Graph, options: Options, true_types: Mapping[str, DType]) -> dict[str, str]:
+    notes = {
+        "hlo2graph.source": graph.notes.get("hlo2graph.source", graph.name),
+        "hlo2graph.version": _VERSION,
+        "hlo2graph.options": " ".join(options.flags()),
+    }
+    widened = {
+        name: true.name
+        for name, dtype in boundary_types(graph).items()
+        if dtypes.is_integer(dtype) and (true := dtypes.at_boundary(true_types[name])) != dtype
+    }
+    return notes | ({TYPES: json.dumps(widened)} if widened else {})
+
+
+def _model(graph: Graph, options: Options, runtime: Runtime) -> ir.Model:
+    opset, names = options.opset or 0, [x.name for x in graph.inputs]
+    writer = Writer(options, runtime.spellings, reserved=[*names, *graph.output_names])
+    inputs = [typed(ir.Value(name=x.name), x) for x in graph.inputs]
+    outputs = writer.as_outputs(writer.run(graph, inputs), graph.outputs)
+    for output, name in zip(outputs, graph.output_names, strict=True):
+        output.name = writer.name(name) if name in names else name
+    written = ir.Graph(
+        inputs,
+        outputs,
+        nodes=writer.nodes,
+        initializers=[x for x in writer.initializers.values() if x.uses()],
+        opset_imports={"": opset} | dict.fromkeys(sorted(writer.domains), 1),
+        name=graph.name or "main",
+    )
+    return ir.Model(
+        written,
+        ir_version=onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]),
+        producer_name="hlo2graph",
+        producer_version=_VERSION,
+    )

@@ -1,0 +1,54 @@
+"""What OpenVINO and TensorRT both lack: float64, and loops whose values change shape."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from hlo2graph import graph as g
+from hlo2graph.backends.legalize import place
+from hlo2graph.errors import ConversionError
+from hlo2graph.graph import Graph, Node, Value
+from hlo2graph.hlo.dtypes import F32, F64
+
+_IN_32_BITS = "export the program with 32-bit types, or use --runtime onnxruntime"
+
+
+def refusal(runtime: str, node: Node | None, reason: str, fix: str = "") -> ConversionError:
+    what = f"{node.op}{place(node)}" if node else "an output"
+    return ConversionError(
+        f"{runtime} cannot compute {what}: {reason}", fix=fix or "use --runtime onnxruntime"
+    )
+
+
+def without_f64(graph: Graph, runtime: str) -> Graph:
+    """It becomes f32 on the way in, which is right only if the program rounds it first of all."""
+    reason = "it computes float64 in float32"
+    for node in graph.walk():
+        is_harmless = node.traits.moves or (node.op == "Cast" and node.output.dtype == F32)
+        if not is_harmless and any(x.dtype == F64 for x in (*node.inputs, *node.outputs)):
+            raise refusal(runtime, node, reason, _IN_32_BITS)
+    for y in graph.outputs:
+        if y.dtype == F64:
+            raise refusal(runtime, y.node, reason, _IN_32_BITS)
+    return graph
+
+
+def yields_in_buffers(node: Node) -> Sequence[Value]:
+    """A `For` that writes what it yields into arrays that it carries."""
+    (body,), count = node.graphs, len(node.inputs)
+
+    def step(i: Value, *carried: Value) -> list[Value]:
+        results = g.inline(body, i, *carried[:count])
+        pairs = zip(carried[count:], results[count:], strict=True)
+        return [
+            *results[:count],
+            *(g.DynamicUpdateSlice(rows, g.unsqueeze(y, 0), i, axes=(0,)) for rows, y in pairs),
+        ]
+
+    buffers = [g.full(y.shape, 0, y.dtype) for y in node.outputs[count:]]
+    return g.for_loop(node.attrs["trips"], step, [*node.inputs, *buffers])
+
+
+def yields_at_run_time(node: Node) -> bool:
+    """Whether a `For` stacks a number of values that is not known before it runs."""
+    return len(node.outputs) > len(node.inputs) and not isinstance(node.attrs["trips"], int)
