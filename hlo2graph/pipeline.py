@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,6 +18,8 @@ from hlo2graph.hlo import Module
 from hlo2graph.optimize import trust
 from hlo2graph.options import Options
 from hlo2graph.transforms import closed_over
+
+_FRAMES = 8000
 
 
 @dataclass(frozen=True)
@@ -79,9 +82,13 @@ def export(
 
 @contextlib.contextmanager
 def within_limits() -> Iterator[None]:
-    """Pause the cycle collector, whose passes over a growing graph would take most of the time."""
-    collecting = gc.isenabled()
+    """Pause the cycle collector, whose passes over a growing graph would take most of the time.
+
+    Python's stack gets room for the deepest nesting that the readers accept.
+    """
+    collecting, frames = gc.isenabled(), sys.getrecursionlimit()
     gc.disable()
+    sys.setrecursionlimit(max(frames, _FRAMES))
     try:
         yield
     except RecursionError as error:
@@ -95,6 +102,7 @@ def within_limits() -> Iterator[None]:
             fix="close other programs, or convert on a machine with more memory",
         ) from error
     finally:
+        sys.setrecursionlimit(frames)
         if collecting:
             gc.enable()
 

@@ -35,7 +35,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return expand(node)
         case "FFT" if not _is_power_of_two(node.output.shape[node.attrs["axis"]]):
             return expand(node)  # onnxruntime would need float64
-        case "Cast" if node.output.dtype == PRED:  # it goes by way of 8 bits
+        case "Cast" if node.output.dtype == PRED:  # it gives false for NaN and negative integers
             return ~g.Equal(node.inputs[0], 0)
         case "Cast" if data_type(node) in (F16, BF16) and node.inputs[0].op == "Cast":
             # It drops a pair of casts that would round.
