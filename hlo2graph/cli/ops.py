@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 import textwrap
+from collections import defaultdict
 from typing import Any
 
 from hlo2graph.cli import console
@@ -14,6 +15,8 @@ _EXAMPLES = """\
 examples:
   hlo2graph ops
   hlo2graph ops --markdown"""
+# A library, LAPACK's letter for a type, a routine, and the mark of its newer form.
+_PARTS = re.compile(r"([a-z]+[_.])?((?:(?<=lapack_)|(?<=blas_))[sdcz])?(.+?)(_ffi)?")
 _FOLDERS = re.compile(r"^hlo2graph\.(lowering\.(ops\.|custom_calls\.)?)?")
 
 
@@ -31,7 +34,7 @@ def add_parser(commands: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     for title, heading, rows in _sections():
         if args.markdown:
-            lines = [f"| {label} | {', '.join(f'`{n}`' for n in names)} |" for label, names in rows]
+            lines = [f"| {label} | `{'`, `'.join(_patterns(names))}` |" for label, names in rows]
             table = "\n".join([f"| {heading} | names |", "|---|---|", *lines])
             console.say(f"## {title}\n\n{table}\n", always=True)
             continue
@@ -41,6 +44,20 @@ def run(args: argparse.Namespace) -> int:
             wrapped = textwrap.wrap(text, 94, subsequent_indent="    ", break_on_hyphens=False)
             console.say("\n".join(f"  {line}" for line in wrapped), always=True)
     return 0
+
+
+def _patterns(names: list[str]) -> list[str]:
+    """Exactly these names, with a shell's braces where several differ in one part."""
+    parts = [match.groups("") for match in map(_PARTS.fullmatch, names) if match]
+    for place in (3, 1, 0, 2):
+        choices = defaultdict(list)
+        for each in parts:
+            choices[each[:place], each[place + 1 :], "" if each[0] else each].append(each[place])
+        parts = [
+            (*before, found[0] if len(found) == 1 else f"{{{','.join(sorted(found))}}}", *after)
+            for (before, after, _), found in choices.items()
+        ]
+    return sorted(map("".join, parts), key=lambda pattern: pattern.lstrip("{"))
 
 
 def _sections() -> list[tuple[str, str, list[tuple[str, list[str]]]]]:

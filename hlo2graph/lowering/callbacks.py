@@ -60,7 +60,8 @@ def warn(module: Module, trapped: Collection[Instruction]) -> None:
         _warn(
             "a branch, such as that of a failed error check, needs",
             kept,
-            "so the model fails with an error if that branch is ever taken",
+            "so the model fails with an error if that branch is ever taken: its runtime then says "
+            "that it cannot reshape an empty array",
         )
 
 

@@ -16,9 +16,10 @@ _OLD_LIST = re.compile(
 # With --mlir-pretty-debuginfo, a location goes without its `loc(...)`, and a file without quotes.
 _STRING = rb'"(?:[^"\\\n]++|\\.)*+"'
 _PLACE = rb'[^\s"(),:]++:\d+:\d+(?: to \d*:\d+)?'
-_INNER = rb'\((?:%s|[^()"]++)*+\)' % _STRING
-_OUTER = rb'\((?:%s|[^()"]++|%s)*+\)' % (_STRING, _INNER)
-_ONE = rb"(?:\[unknown\]|#loc\d*|%s|%s(?:%s)?)" % (_PLACE, _STRING, _OUTER)
+_NESTED = rb"(?!)"
+for _ in range(8):  # a name holds a location, which may be a name again
+    _NESTED = rb'\((?:%s|[^()"]++|%s)*+\)' % (_STRING, _NESTED)
+_ONE = rb"(?:\[unknown\]|#loc\d*|%s|%s(?:%s)?)" % (_PLACE, _STRING, _NESTED)
 _LOCATION = rb"%s(?:\n *at %s)*" % (_ONE, _ONE)  # a call site has a line for each caller
 _IS_PRETTY = re.compile(
     rb"\[unknown\]|^#loc\d* = (?!loc\()|^\} *(?:#loc|%s)" % _PLACE, re.MULTILINE

@@ -125,3 +125,11 @@ def test_verify_seeds_inputs_that_avoid_the_trap_and_names_those_that_take_it():
     assert hlo2graph.verify(module, model)
     report = hlo2graph.verify(module, model, [-np.ones(40, np.float32)])
     assert "takes a branch that needs a Python callback" in report.unjudged
+
+
+@pytest.mark.filterwarnings("ignore::hlo2graph.ConversionWarning")
+@pytest.mark.parametrize("runtime", ["openvino", "web"])
+@pytest.mark.parametrize("function", [checked, in_a_loop])
+@pytest.mark.external
+def test_a_trap_fails_in_the_other_onnx_runtimes(function, runtime):
+    assert_traps(hlo2graph.convert(as_module(function, FINE)), runtime)

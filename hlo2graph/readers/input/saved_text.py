@@ -38,7 +38,9 @@ _EVIDENCE = {"pbtxt": r"computations:? *[{\[]", "json": r'"computations"\s*:'}
 # What may come after a closed block, and still belong to the program.
 _CONTINUES = {
     "hlo": re.compile(r"(?:ENTRY )?%?[\w.-]+ *(?:\(.*->.*)?\{|//|/\*"),
-    "mlir": re.compile(rf"(?!{_MLIR_MODULE})(?:{_MLIR}|\{{-#|//|->|attributes\b|at #loc|\{{$)"),
+    "mlir": re.compile(
+        rf"(?!{_MLIR_MODULE})(?:{_MLIR}|\{{-#|//|->|attributes\b|(?:at )?#loc|\{{$)"
+    ),
     "pbtxt": re.compile(r"[a-z_]+(?::? *\{|: *(?:[\"'\[]|[\w.-]+$))|#"),
     "json": re.compile(r"(?!)"),
 }
