@@ -25,7 +25,7 @@ def convert(
     runtime: RuntimeName | None = None,
     external_data: bool = False,
     weights: Any = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
     input_names: Sequence[str] | Mapping[str, str] | None = None,
     output_names: Sequence[str] | Mapping[str, str] | None = None,
     module: str | int | None = None,

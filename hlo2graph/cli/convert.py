@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ _EXAMPLES = """\
 examples:
   hlo2graph convert model.pb -o model.onnx --verify
   hlo2graph convert model.mlir -o model.onnx --weights weights.safetensors --dim batch=8
+  hlo2graph convert model.pb -o model.onnx --dim image:0=batch
   hlo2graph convert dump/ --module jit_predict -o model.tflite
   hlo2graph convert model.pb --to torch -o model/"""
 _LISTED = 8
@@ -42,6 +44,7 @@ def add_parser(commands: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from hlo2graph import api, pipeline
+    from hlo2graph.transforms import batch
 
     conversion = Options.among(vars(args))
     to = api.plan(args.output, args.to, conversion, [args.source, args.weights])
@@ -57,6 +60,9 @@ def run(args: argparse.Namespace) -> int:
     )
     _list("input", result.inputs)
     _list("output", result.outputs)
+    if not conversion.embed and not args.dim and (axes := batch.could_free(module)):
+        flags = shlex.join(word for axis in axes for word in ("--dim", f"{axis}=batch"))
+        console.say(Styled(f"  for any batch size, add {flags}", "dim"))
     if args.verify or args.inputs:
         return verify.check(module, args.output, conversion, args.inputs)
     return 0

@@ -128,9 +128,14 @@ def _conform(port: Port, value: Any, sizes: dict[str, int]) -> np.ndarray:
                 fix="give a dimension the same size in every input",
             )
     if not fits:
+        pairs = enumerate(zip(shape.dims, array.shape, strict=False))
+        differ = [axis for axis, (dim, size) in pairs if isinstance(dim, int) and dim != size]
+        fix = "give an array of that shape"
+        if len(differ) == 1 and array.ndim == shape.rank:
+            fix += f", or free that axis: convert with --dim {port.name}:{differ[0]}=batch"
         raise ConversionError(
             f"input {port.name!r} has the shape {list(array.shape)}, and must be {shape}",
-            fix="give an array of that shape",
+            fix=fix,
         )
     return _cast(port, array, shape.dtype)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hlo2graph.hlo import Module
-from hlo2graph.readers.binding.dims import fix_dims
+from hlo2graph.readers.binding.dims import fix_dims, split_dims
 from hlo2graph.readers.binding.signature import Names, rename
 from hlo2graph.readers.input import limits
 
@@ -17,7 +17,7 @@ def load(
     source: Any,
     *,
     weights: Any = None,
-    dims: Mapping[str, int] | None = None,
+    dims: Mapping[str, int | str] | None = None,
     input_names: Names | None = None,
     output_names: Names | None = None,
     module: str | int | None = None,
@@ -29,7 +29,8 @@ def load(
     Args:
         weights: A checkpoint's path or several, a model, a mapping, a pytree or a list. Its arrays
             are bound to inputs by name or by position.
-        dims: Sizes for symbolic dimensions, such as `{"batch": 8}`.
+        dims: Sizes for symbolic dimensions, such as `{"batch": 8}`, and names that free static
+            axes, such as `{"image:0": "batch"}`.
         input_names: New names for the inputs that are left, in order, or a mapping from old to new.
         output_names: The same for the outputs.
         module: The number or name of a module, where a dump folder or a log holds several.
@@ -43,11 +44,12 @@ def load(
     limits.check_module(program)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.exists(source)):  # noqa: PTH110
         program.notes["hlo2graph.source"] = Path(source).absolute().name
-    if dims:
-        program = fix_dims(program, dims)
+    early, late = split_dims(program, dims or {}, input_names)
+    if early:
+        program = fix_dims(program, early)
     if weights is not None:
         unbound, program = program, bind(program, weights)
         warn_of_partial_trees(unbound, program)
     if input_names is not None or output_names is not None:
         program = rename(program, input_names, output_names)
-    return program
+    return fix_dims(program, late) if late else program

@@ -5,6 +5,7 @@ A freed axis is one that a module's input declares with another size than the en
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import warnings
 from collections.abc import Mapping, Sequence
@@ -13,13 +14,16 @@ from typing import Any
 
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.graph import Size, sizes
-from hlo2graph.hlo import Dim, Input, Instruction, Module, dtypes
+from hlo2graph.hlo import Dim, Input, Instruction, Module, Symbol, dtypes
 from hlo2graph.hlo.axes import freed_axes
 from hlo2graph.names import listing
 from hlo2graph.transforms.axis import EXTRA, Carrier, Place, Value
 from hlo2graph.transforms.axis.alike import is_splat
 from hlo2graph.transforms.axis.rewrites import Regrouped, batch_norm
 from hlo2graph.transforms.axis.values import flatten
+from hlo2graph.transforms.mesh import on_one_device
+
+_QUICK = 20_000  # instructions: beyond these, a suggestion is not worth its proof
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,24 @@ def freed(module: Module) -> tuple[Module, list[Freed]]:
         )
         done.append(Freed(traced, axes, outputs))
     return module, done
+
+
+def could_free(module: Module) -> list[str]:
+    """The leading axes that look like a static model's batch, if they prove to be one."""
+    ports: list[Any] = [*module.inputs, *module.outputs]
+    size = sum(len(computation.instructions) for computation in module.computations)
+    if not module.outputs or size > _QUICK or not all(x.shape.is_static for x in ports):
+        return []
+    lead = module.outputs[0].shape.dims[:1]
+    chosen = [x for x in module.inputs if lead and x.shape.dims[:1] == lead and x.leaf is not None]
+    for some in dict.fromkeys(map(tuple, (chosen, chosen[:1], chosen[-1:]))):
+        named = {x: replace(x.shape, dims=(Symbol("batch"), *x.shape.dims[1:])) for x in some}
+        inputs = [replace(x, shape=named.get(x, x.shape)) for x in module.inputs]
+        with contextlib.suppress(ConversionError), warnings.catch_warnings(action="ignore"):
+            done = freed(on_one_device(replace(module, inputs=inputs)))[1] if some else []
+            if done and done[0].outputs[0]:
+                return [f"{x.name}:0" for x in some]
+    return []
 
 
 def _resized(
@@ -116,6 +138,9 @@ class _Rows(Carrier):
 
     def _output(self, name: str, y: Value, axis: int) -> Value:
         """One row that is no longer in an axis goes back into one of size 1, or into the first."""
+        if y.place and not isinstance(y.place.outer, int):
+            why = f"the output {name} folds its rows in behind another freed axis"
+            raise self.refusal(why, "give the two names in the other order")
         if y.place != EXTRA:
             return y
         if ones := [at for at, size in enumerate(y.dims) if size == 1]:

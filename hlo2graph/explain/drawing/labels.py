@@ -21,6 +21,8 @@ from hlo2graph.hlo import (
     leaves,
     opcodes,
 )
+from hlo2graph.hlo.axes import manual_bodies
+from hlo2graph.hlo.mesh import TO_SHARD
 
 # The fill and the outline of each kind of node.
 COLOURS = {
@@ -52,6 +54,7 @@ class Labels:
         by_leaf = {item.leaf: Label("input", item.name, "input") for item in module.inputs}
         by_leaf |= {item.leaf: Label("weight", item.name, "constant") for item in module.weights}
         self.parameters: dict[Instruction, Label] = {}
+        self.manual = manual_bodies(module)
         leaf = 0
         for parameter in module.entry.parameters:
             if leaf in by_leaf and not isinstance(parameter.shape, tuple):
@@ -63,6 +66,8 @@ class Labels:
             title, subtitle, kind = child.name, _contents(child), "group"
         elif child in self.parameters:
             title, subtitle, kind = self.parameters[child]
+        elif (axes := self.manual.get(child.attributes.get("to_apply"))) is not None:  # type: ignore[arg-type]
+            title, subtitle, kind = "on each device", ", ".join(axes) or child.name, "control"
         else:
             title, subtitle = _title(child), child.name
             kind = opcodes.find(child.opcode).kind or "elementwise"
@@ -120,6 +125,9 @@ def _spell(value: Any) -> str:
 
 def _title(op: Instruction) -> str:
     match op.opcode, op.attributes:
+        case "custom-call", {"target": target, "shardings": shardings}:
+            verb = "to shards" if target in TO_SHARD else "from shards"
+            return f"{verb} {' '.join(map(str, shardings))}"
         case "custom-call", {"target": target}:
             return str(target)
         case "constant", {"value": np.ndarray(size=1) as value}:

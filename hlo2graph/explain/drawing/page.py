@@ -44,8 +44,11 @@ class _Page:
         self.group_numbers = {group: number for number, group in enumerate(self.diagrams.groups)}
 
     def data(self) -> dict[str, Any]:
+        origin = " from ".join(filter(None, [self.module.form, self.module.producer]))
         return {
-            "origin": " from ".join(filter(None, [self.module.form, self.module.producer])),
+            "origin": f"{origin}, on a mesh of {self.module.mesh}"
+            if self.module.devices > 1
+            else origin,
             "instructions": [self._instruction(op) for op in self.op_numbers],
             "groups": [self._group(self.diagrams[group]) for group in self.group_numbers],
         }

@@ -8,6 +8,7 @@ from pathlib import Path
 from hlo2graph import pipeline, readers
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, leaves
+from hlo2graph.hlo.axes import freed_axes, has_code_for_each_device
 from hlo2graph.parity.bisection import narrowing, pieces, reproducer, stepwise
 from hlo2graph.parity.bisection.both_sides import Bench
 from hlo2graph.parity.bisection.finding import Finding
@@ -51,6 +52,12 @@ def _find(module: Module, trial: Trial, bench: Bench) -> Finding:
 
     if agrees(module, bench):
         return Finding("file")
+    if freed_axes(module):
+        return Finding("unknown", note="it has a freed axis: bisect it without that --dim")
+    if has_code_for_each_device(module):
+        return Finding(
+            "unknown", note="code for each device cannot be cut into pieces that run alone"
+        )
     if _is_unbounded(module) and agrees(module := _static(module, trial), bench):
         return Finding("dynamic")
     frame, literal = pieces.entry_frame(module, trial.inputs), bench.changed(optimize=False)

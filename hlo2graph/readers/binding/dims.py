@@ -11,14 +11,23 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Dim, Input, Module, Shape, Symbol, formulas
 from hlo2graph.hlo.axes import freed_axes
 from hlo2graph.names import listing
+from hlo2graph.readers.binding.signature import Names, chosen_names
 
+Dims = Mapping[str, int | str]
 _LARGEST = 2**31 - 1  # XLA holds a dynamic size in an s32
 
 
-def fix_dims(module: Module, dims: Mapping[str, int | str]) -> Module:
-    """A key is a dimension's name, or `input:axis`, which also serves one that has no name."""
+def split_dims(module: Module, dims: Dims, new_names: Names | None) -> tuple[Dims, Dims]:
+    """The entries that apply as the file is read, and those that name an input once renamed."""
     if not isinstance(dims, Mapping):
         raise ConversionError(f"dims must map names to sizes, as in {{'batch': 8}}: got {dims!r}")
+    new = [name for name in chosen_names(new_names) if all(x.name != name for x in module.inputs)]
+    late = {key: size for key, size in dims.items() if str(key).rpartition(":")[0] in new}
+    return {key: size for key, size in dims.items() if key not in late}, late
+
+
+def fix_dims(module: Module, dims: Dims) -> Module:
+    """A key is a dimension's name, or `input:axis`, which also serves one that has no name."""
     for key, name in dims.items():
         if isinstance(name, str):
             module = _named(module, key, name)

@@ -72,7 +72,7 @@ def rename(module: Module, inputs: Names | None, outputs: Names | None) -> Modul
         inputs=_renamed(module.inputs, inputs, "input"),
         outputs=_renamed(module.outputs, outputs, "output"),
     )
-    chosen = {*_chosen(inputs), *_chosen(outputs)}
+    chosen = {*chosen_names(inputs), *chosen_names(outputs)}
     seen: set[str] = set()
     ports: list[Input | Output | Weight] = [*renamed.inputs, *renamed.outputs, *renamed.weights]
     for port in ports:
@@ -85,7 +85,7 @@ def rename(module: Module, inputs: Names | None, outputs: Names | None) -> Modul
     return renamed
 
 
-def _chosen(names: Names | None) -> list[str]:
+def chosen_names(names: Names | None) -> list[str]:
     if isinstance(names, str):
         return [names]
     return list(names.values() if isinstance(names, Mapping) else names or ())
@@ -94,7 +94,7 @@ def _chosen(names: Names | None) -> list[str]:
 def _renamed(ports: list[Port], names: Names | None, kind: str) -> list[Port]:
     if names is None:
         return ports
-    old, new = [port.name for port in ports], _chosen(names)
+    old, new = [port.name for port in ports], chosen_names(names)
     if not all(isinstance(name, str) and name and name.isprintable() for name in new):
         raise ConversionError(f"each {kind} name must be printable text, not empty: got {new!r}")
     if isinstance(names, Mapping):

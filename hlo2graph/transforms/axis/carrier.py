@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Size, sizes
+from hlo2graph.graph.declared import exact_sizes
 from hlo2graph.hlo import Computation, Instruction, Module, Shape, Type, format_type, leaves
 from hlo2graph.hlo.draft import reachable
 from hlo2graph.transforms.axis.alike import Alike
@@ -107,7 +108,7 @@ class Carrier:
         entry = self.draft.finish([self.draft.pack(results)])
         shapes = zip(module.outputs, leaves(entry.root.shape), strict=True)
         outputs = [
-            replace(y, shape=shape if shape.is_static or y.shape.is_static else y.shape, leaf=leaf)
+            replace(y, shape=y.shape if exact_sizes(shape) is None else shape, leaf=leaf)
             for leaf, (y, shape) in enumerate(shapes)
         ]
         return replace(module, entry=entry, computations=reachable(entry), outputs=outputs)
@@ -126,12 +127,11 @@ class Carrier:
     def _guarded(self, op: Instruction, operands: list[Any]) -> Tree:
         try:
             return self.apply(op, operands)
+        except Dynamic as error:
+            return Refused(ConversionError(error.reason + self.location(), error.fix))
         except ConversionError as error:
             is_first = not any(isinstance(x, Refused) for x in operands)
             return Refused(error, op, tuple(operands)) if is_first else Refused(error)
-        except Dynamic:
-            why = "the rows meet an array with a dynamic size"
-            return Refused(self.refusal(why, "export the program with static shapes"))
         except _MALFORMED as error:
             fix = "check that XLA runs this program; if it does, please report this as a bug"
             return Refused(self.refusal(f"{op.opcode} is malformed: {error}", fix))
@@ -156,8 +156,11 @@ class Carrier:
         return Value(made, made.shape)
 
     def carry(self, op: Instruction, *operands: Any) -> Any:
-        placed = [x for x in flatten(operands) if x.place]
-        if not placed or not any(leaves(op.shape)):  # lowering judges what only has an effect
+        if not any(leaves(op.shape)):  # it only has an effect, which lowering drops or refuses
+            return self.emit(
+                op, [self.packed(x) for x in operands if not isinstance(x, Refused)], None
+            )
+        if not (placed := [x for x in flatten(operands) if x.place]):
             return self.emit(op, [self.packed(x) for x in operands], None)
         usable = [
             lane

@@ -50,7 +50,7 @@ class Refused:
 Tree: TypeAlias = "Value | Refused | tuple[Tree, ...]"
 
 
-class Dynamic(Exception):
+class Dynamic(ConversionError):
     """A size that is known only at run time, and is no freed axis."""
 
 
@@ -59,7 +59,10 @@ def dims_of(x: Type | Instruction) -> Sizes:
     if not isinstance(shape, Shape):
         raise ValueError("a tuple or a token stands in place of an array")
     if (dims := exact_sizes(shape)) is None:
-        raise Dynamic
+        raise Dynamic(
+            f"the rows of a freed axis or of a mesh meet {shape}, which has a dynamic size",
+            fix="export the program with static shapes; or for one device, with a symbolic batch",
+        )
     return dims
 
 
