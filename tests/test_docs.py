@@ -6,9 +6,11 @@ block changes that:
 
     <!-- not run: reason -->   the block is left out
     <!-- external -->          it runs only under `-m external`
+    <!-- needs: flax.nnx -->   it is left out, with a warning, where that module does not import
     <!-- file: train.py -->    it is saved under that name
 """
 
+import importlib
 import os
 import re
 import shlex
@@ -16,6 +18,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 from unittest import mock
@@ -94,6 +97,13 @@ def run_command(command):
         return exit_.code or 0
 
 
+def imports(name):
+    try:
+        return bool(importlib.import_module(name))
+    except ImportError:
+        return False
+
+
 def run_page(page, examples):
     namespace = {"__name__": "__main__"}
     for_torch_xla = any(b.note == "external" and "torch_xla" in b.text for b in examples)
@@ -101,6 +111,8 @@ def run_page(page, examples):
     for block in examples:
         if block.note.startswith("file:"):
             Path(block.note.removeprefix("file:").strip()).write_text(block.text, "utf-8")
+        elif block.note.startswith("needs:") and not imports(block.note.split()[1]):
+            warnings.warn(f"{page.name}:{block.line} did not run: it {block.note}", stacklevel=1)
         elif block.language == "console":
             commands = COMMAND.findall(block.text)
             assert commands, f"{page.name}:{block.line}: no command starts with '$ '"

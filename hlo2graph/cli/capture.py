@@ -13,6 +13,7 @@ from hlo2graph.errors import ConversionError
 
 _EXAMPLES = """examples:
   hlo2graph capture -o dump -- python train.py --steps 1
+  hlo2graph capture -o dump --values -- python serve.py
   hlo2graph capture -o dump --auto-cluster -- python keras_model.py"""
 
 
@@ -22,11 +23,16 @@ def add_parser(commands: Any) -> None:
         help="run a TensorFlow, JAX or PyTorch/XLA program, and keep the HLO that it compiles",
         description="Run an unchanged TensorFlow, JAX or PyTorch/XLA program, and keep the HLO "
         "that it compiles.\nCtrl-C ends the program, and keeps what it has compiled so far.",
-        usage="%(prog)s -o DIR [--auto-cluster] [--quiet] -- COMMAND ...",
+        usage="%(prog)s -o DIR [--values] [--auto-cluster] [--quiet] -- COMMAND ...",
         epilog=_EXAMPLES,
     )
     parser.add_argument(
         "-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to dump to"
+    )
+    parser.add_argument(
+        "--values",
+        action="store_true",
+        help="also keep the arguments of each module's last call, among which are the weights",
     )
     parser.add_argument(
         "--auto-cluster",
@@ -50,7 +56,13 @@ def run(args: argparse.Namespace) -> int:
         )
     if "--xla_dump_to" in os.environ.get("XLA_FLAGS", ""):
         console.warn(f"the dump goes to {args.output}, and not to the --xla_dump_to in XLA_FLAGS")
-    captured = capture(command, args.output, auto_cluster=args.auto_cluster)
+    captured = capture(command, args.output, auto_cluster=args.auto_cluster, values=args.values)
+    if args.values and not any(module.with_values for module in captured.modules):
+        console.warn(
+            "no values were recorded. --values sees JAX's calls, and those of a tf.function with "
+            "jit_compile=True that Python calls directly, unless Python ignores PYTHONPATH "
+            "(-I or -E). Give a checkpoint with --weights, or for PyTorch/XLA use from_torch_xla"
+        )
     print_modules(args.output, captured.modules)
     if captured.interrupted:
         return 130

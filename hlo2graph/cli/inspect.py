@@ -73,17 +73,38 @@ def _print_summary(report: Report) -> None:
 
 
 def _print_arrays(report: Report) -> None:
+    weights = [array for array in report["inputs"] if array["role"] == "weight"]
+    feeds = {pair["output"]: pair["input"] for pair in report["feedback"]}
+
+    def remark(title: str, array: Report) -> str:
+        if title == "inputs":
+            words = [array["role"]] * bool(weights) + ["changed"] * bool(array["changed"])
+            return ", ".join(words)
+        fed = feeds.get(array["name"]) if title == "outputs" else None
+        return f"feeds {console.clipped(fed, 72)}" if fed else ""
+
     for title in ("inputs", "outputs", "weights"):
         arrays = report[title]
         sizes = [array["bytes"] for array in arrays]
         total = f", {console.size(sum(sizes))}" if sizes and None not in sizes else ""
         _heading(title, f"{len(arrays):,}{total}" if arrays else "none")
-        rows = [[console.clipped(a["name"], 72), a["shape"]] for a in arrays[:_ARRAYS_LISTED]]
-        console.table(["", ""], rows)
+        # The data comes first, since it is what a newcomer looks for among a hundred weights.
+        shown = sorted(arrays, key=lambda array: array.get("role") == "weight")[:_ARRAYS_LISTED]
+        if len(arrays) <= _ARRAYS_LISTED:
+            shown = arrays
+        rows = [[console.clipped(a["name"], 72), a["shape"], remark(title, a)] for a in shown]
+        console.table(["", "", ""], rows)
         if len(arrays) > _ARRAYS_LISTED:
             console.say(
                 Styled(f"  and {len(arrays) - len(rows):,} more, which --json lists", "dim")
             )
+        if title == "inputs" and weights:
+            advice = "to bind them, give --weights or --random-weights"
+            if all(array["has_value"] for array in weights):
+                advice = "to bind their recorded values, name the others in --keep-inputs"
+            console.say(f"  like weights: {len(weights):,}; {advice}")
+        if title == "outputs" and feeds:
+            console.say(f"  a training step: {plural(len(feeds), 'output')} fed back as inputs")
     constants = report["constants"]
     elided = f"; {constants['elided']:,} with lost values" if constants["elided"] else ""
     _heading("constants", f"{constants['count']:,}, {console.size(constants['bytes'])}{elided}")

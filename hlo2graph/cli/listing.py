@@ -11,14 +11,18 @@ from typing import TYPE_CHECKING
 
 from hlo2graph.cli import console
 from hlo2graph.cli.console import Styled
+from hlo2graph.names import listing
 
 if TYPE_CHECKING:
+    from hlo2graph.explain.next_command import Called
     from hlo2graph.readers.forms.choice import Candidate
 
-_LISTED = 20
+_LISTED, _CALLS_LISTED = 20, 8
 
 
 def print_modules(folder: Path, modules: Sequence[Candidate]) -> None:
+    from hlo2graph.explain import next_command
+
     with console.progress("reading the modules"):
         rows = [
             [
@@ -36,11 +40,34 @@ def print_modules(folder: Path, modules: Sequence[Candidate]) -> None:
     if len(modules) > _LISTED:
         rest = _command("inspect", str(folder), "--json")
         console.say(f"  and {len(modules) - _LISTED:,} smaller; all are listed by: {rest}")
-    source = [str(folder), *(["--module", modules[0].id] if len(modules) > 1 else [])]
+    chosen, keep = modules[0], []
+    with console.progress("reading the values"):
+        called = next_command.recorded(modules)
+    if called:
+        _print_calls(called)
+        chosen = called[0].candidate
+        keep = ["--keep-inputs", ",".join(called[0].keep)] if called[0].keep else []
+    source = [str(folder), *(["--module", chosen.id] if len(modules) > 1 else [])]
     console.say()
     console.say(Styled("next", "bold"))
     console.say("  ", _command("inspect", *source))
-    console.say("  ", _command("convert", *source, "-o", "model.onnx", "--verify"))
+    console.say("  ", _command("convert", *source, *keep, "-o", "model.onnx", "--verify"))
+
+
+def _print_calls(called: Sequence[Called]) -> None:
+    rows = [
+        [
+            each.candidate.id,
+            f"{each.calls:,}",
+            listing(each.changed, 4) if each.calls > 1 else "",
+            "a training step" if each.trains else "",
+        ]
+        for each in called[:_CALLS_LISTED]
+    ]
+    console.say()
+    console.say(Styled("values", "bold"), ": the arguments of each module's last call")
+    headers = ["module", "calls", "changed between calls", ""]
+    console.table(headers, rows, right=["module", "calls"])
 
 
 def _command(*words: str) -> str:

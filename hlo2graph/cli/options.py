@@ -37,12 +37,25 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
         ".npz, Orbax, Flax, TensorFlow or PyTorch; may be repeated",
     )
     group.add_argument(
+        "--keep-inputs",
+        type=_names,
+        metavar="A,B",
+        help="keep these inputs, and make every other parameter a weight, with its recorded value "
+        "or that from --weights",
+    )
+    group.add_argument(
+        "--random-weights",
+        action="store_true",
+        help="make up seeded values for the weights that have none, and for elided constants",
+    )
+    group.add_argument(
         "--dim",
         type=_dim,
         action="append",
         default=[],
         metavar="NAME=SIZE",
-        help="fix a symbolic dimension; may be repeated",
+        help="fix a symbolic dimension (batch=8), or free a static axis by naming it "
+        "(image:0=batch); may be repeated",
     )
     for what in ("input", "output"):
         group.add_argument(
@@ -83,6 +96,8 @@ def load_source(args: argparse.Namespace) -> Module:
         return readers.load(
             sys.stdin.buffer.read() if args.source is _STDIN else args.source,
             weights=args.weights,
+            keep_inputs=args.keep_inputs,
+            random_weights=args.random_weights,
             dims=dict(args.dim),
             input_names=args.input_names,
             output_names=args.output_names,
@@ -111,8 +126,10 @@ def _custom_call(text: str) -> tuple[str, str | Path]:
     return target, program if program == "identity" else Path(program)
 
 
-def _dim(text: str) -> tuple[str, int]:
-    name, _, size = text.rpartition("=")
-    if not name or not size.strip().isdecimal():
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=SIZE, such as batch=8")
-    return name.strip(), int(size)
+def _dim(text: str) -> tuple[str, int | str]:
+    name, _, size = (part.strip() for part in text.rpartition("="))
+    if not name or not (size.isdecimal() or size.isidentifier()):
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not NAME=SIZE, as in batch=8, nor INPUT:AXIS=NAME, as in image:0=batch"
+        )
+    return name, int(size) if size.isdecimal() else size

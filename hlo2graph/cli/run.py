@@ -95,7 +95,8 @@ def _check_paths(args: argparse.Namespace) -> None:
 
 
 def _check_no_source_options(args: argparse.Namespace) -> None:
-    for name in ("weights", "dim", "input_names", "output_names", "module", "entry"):
+    values = ("weights", "keep_inputs", "random_weights")
+    for name in (*values, "dim", "input_names", "output_names", "module", "entry"):
         if getattr(args, name):
             raise ConversionError(
                 f"--{name.replace('_', '-')} is for programs, and this is a converted model",

@@ -16,6 +16,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.process import Terminated
 from hlo2graph.readers import detect
 from hlo2graph.readers.forms.choice import Candidate
+from hlo2graph.xla.recorder import sitecustomize
 
 _RECORD = ".hlo2graph-capture"  # names what a capture wrote, which is all that the next may remove
 _LAST_SECONDS = 5  # for the program to end in, after a signal to terminate
@@ -34,7 +35,9 @@ class Capture:
     interrupted: bool
 
 
-def capture(command: Sequence[str], folder: Path, *, auto_cluster: bool = False) -> Capture:
+def capture(
+    command: Sequence[str], folder: Path, *, auto_cluster: bool = False, values: bool = False
+) -> Capture:
     """Run a command, and keep in `folder` what it compiled, even if it fails or is interrupted.
 
     An earlier capture in the folder is replaced, but only by one that holds a module.
@@ -47,6 +50,8 @@ def capture(command: Sequence[str], folder: Path, *, auto_cluster: bool = False)
             ignore_cleanup_errors=True,
         ) as scratch:
             variables = environment(os.environ, Path(scratch), auto_cluster=auto_cluster)
+            if values:
+                variables |= _recording(variables, Path(scratch))
             exit_code, interrupted = _run(command, variables)
             if not detect.modules_in(scratch):
                 if interrupted:
@@ -77,6 +82,15 @@ def environment(base: Mapping[str, str], folder: Path, *, auto_cluster: bool) ->
     variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     variables.pop("XLA_PERSISTENT_CACHE_PATH", None)
     return variables
+
+
+def _recording(variables: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """The variables that make the program's Python start our recorder."""
+    paths = [str(Path(sitecustomize.__file__).parent), variables.get("PYTHONPATH", "")]
+    return {
+        "PYTHONPATH": os.pathsep.join(filter(None, paths)),
+        sitecustomize.FOLDER_VARIABLE: str(folder),
+    }
 
 
 def _flags(variables: Mapping[str, str], name: str) -> list[str]:

@@ -9,7 +9,18 @@ from typing import Any
 from hlo2graph import lowering, pipeline, transforms
 from hlo2graph.errors import ConversionError
 from hlo2graph.explain.costs import Cost, Estimate, size_in_bytes
-from hlo2graph.hlo import Elided, Instruction, Module, Shape, Type, dtypes, format_type, leaves
+from hlo2graph.hlo import (
+    Elided,
+    Input,
+    Instruction,
+    Module,
+    Shape,
+    Type,
+    dtypes,
+    format_type,
+    leaves,
+    roles,
+)
 from hlo2graph.readers.forms.choice import Candidate
 
 _HEAVIEST = 10
@@ -21,7 +32,7 @@ def inspect(module: Module) -> dict[str, Any]:
     estimate = Estimate(module)
     by_flops = sorted(estimate.costs, key=lambda cost: (-cost.flops, -cost.bytes))
     by_bytes = sorted(estimate.costs, key=lambda cost: -cost.bytes)
-    obstacles = _obstacles(module)
+    obstacles, guessed = _obstacles(module), roles.find(module)
     return {
         "name": module.name,
         "format": module.form,
@@ -29,8 +40,10 @@ def inspect(module: Module) -> dict[str, Any]:
         "devices": module.devices,
         "computations": len(module.computations),
         "instructions": len(ops),
-        "inputs": [_array(item.name, item.shape) for item in module.inputs],
+        "inputs": [_input(item, module, guessed) for item in module.inputs],
         "outputs": [_array(item.name, item.shape) for item in module.outputs],
+        "feedback": [{"output": y.name, "input": x.name} for y, x in guessed.feedback.items()],
+        "recorded_calls": module.recorded_calls,
         "weights": [_array(w.name, Shape(w.value.dtype, w.value.shape)) for w in module.weights],
         "constants": {
             "count": len(constants),
@@ -67,6 +80,15 @@ def inspect_folder(modules: Iterable[Candidate]) -> dict[str, Any]:
             }
             for module in modules
         ],
+    }
+
+
+def _input(port: Input, module: Module, guessed: roles.Roles) -> dict[str, Any]:
+    return {
+        **_array(port.name, port.shape),
+        "role": "weight" if port in guessed.weights else "data",
+        "has_value": port.leaf in module.recorded_inputs,
+        "changed": port.leaf in module.changed_leaves if module.recorded_calls > 1 else None,
     }
 
 

@@ -47,6 +47,9 @@ class Flow:
     def all_arrays(self, instructions: Iterable[Instruction]) -> list[Array]:
         return [array for instruction in instructions for array in self.arrays(instruction)]
 
+    def sources(self, array: Array) -> list[Array]:
+        return self._sources[array]
+
     def upstream(
         self, start: Iterable[Array], through: Callable[[Array], bool], seen: set[Array]
     ) -> Iterator[Array]:

@@ -134,6 +134,8 @@ class Module:
     shared: frozenset[int] = frozenset()
     # The arguments of a snapshot, or the examples that were traced, by leaf. Some may be absent.
     recorded_inputs: dict[int, np.ndarray] = field(default_factory=dict)
+    recorded_calls: int = 0  # how many calls a dump saw; the arguments are those of the last
+    changed_leaves: frozenset[int] = frozenset()  # the arguments that differed between those calls
     aliases: dict[str, int] = field(default_factory=dict)  # more names that bind a leaf
     notes: dict[str, str] = field(default_factory=dict)  # for the converted model's metadata
     # Only of a model from PyTorch: its `state_dict` as far as it is known, unused entries too.

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from hlo2graph.hlo import Dim, Instruction, Shape, dtypes, leaves
+from hlo2graph.hlo import Dim, Elided, Instruction, Shape, dtypes, leaves
 from hlo2graph.hlo.dataflow import CALLS, PLUMBING, Array, Flow
 
 MOVES = PLUMBING | CALLS | {"reshape", "transpose", "broadcast", "convert", "bitcast", "slice"}
 MOVES |= {"reverse", "dynamic-slice", "dynamic-reshape", "dynamic-broadcast", "concatenate"}
 _SOLVERS = re.compile(r"potrf|getrf|trsm|cholesky|triangular.?solve", re.IGNORECASE)
 _MOST_TRIPS = 8
+_NORM_SCALES = dict.fromkeys(["batch-norm-inference", "batch-norm-training"], (1,))
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,12 @@ class Role:
     fan_in: int = 1  # a weight, of which this many are summed into each result
     positive: bool = False  # a variance, or what else a root or a logarithm is taken of
     solved: bool = False  # a matrix that is factorised
+    factor: bool = False  # multiplies something, as the scale of a norm does
+    table: bool = False  # rows are gathered from it
 
 
-def find(flow: Flow) -> list[Role]:
-    """The role of each input of the module."""
+def find(flow: Flow, arrays: Sequence[Array | None] | None = None) -> list[Role]:
+    """The role of each of these arrays, or else of each input of the module."""
     ops = list(flow.instructions())
     limits = _first(flow, sorted(_indices(ops), key=lambda use: use[1]), _is_integer)
     counts = _first(flow, _counts(ops), _is_integer)
@@ -35,7 +38,10 @@ def find(flow: Flow) -> list[Role]:
     masks = _first(flow, _masks(ops), _is_integer)
     positive = _first(flow, _positives(ops), _is_moved_or_offset)
     solved = _first(flow, _solved(ops), _is_moved_or_offset)
-    arrays = [None if x.leaf is None else flow.parameters[x.leaf] for x in flow.module.inputs]
+    factors = _first(flow, _operands(ops, {"multiply": (0, 1), **_NORM_SCALES}), _is_moved)
+    tables = _first(flow, _operands(ops, {"gather": (0,), "dynamic-gather": (0,)}), _is_moved)
+    if arrays is None:
+        arrays = [None if x.leaf is None else flow.parameters[x.leaf] for x in flow.module.inputs]
     return [
         Role(
             limit=min(limits.get(x, _MOST_TRIPS), _MOST_TRIPS) if x in counts else limits.get(x),
@@ -44,6 +50,8 @@ def find(flow: Flow) -> list[Role]:
             fan_in=weights.get(x, 1),
             positive=x in positive,
             solved=x in solved,
+            factor=x in factors,
+            table=x in tables,
         )
         if x
         else Role()
@@ -100,6 +108,10 @@ def _dims(op: Instruction) -> tuple[Dim, ...]:
     return op.shape.dims if isinstance(op.shape, Shape) else ()
 
 
+def _operands(ops: list[Instruction], places: dict[str, tuple[int, ...]]) -> Iterator[Use]:
+    return ((op.operands[place], 1) for op in ops for place in places.get(op.opcode, ()))
+
+
 def _indices(ops: list[Instruction]) -> Iterator[Use]:
     for op in ops:
         for index, dim, window in _indexed(op):
@@ -146,19 +158,23 @@ def _counts(ops: list[Instruction]) -> Iterator[Use]:
 
 
 def _weights(flow: Flow, ops: list[Instruction]) -> Iterator[Use]:
-    parameters = set(flow.parameters)
+    stored = {*flow.parameters, *flow.all_arrays(op for op in ops if is_elided(op))}
     for op in ops:
         if op.opcode == "dot":
             sums = [_dims(op.operands[1])[axis] for axis in op.attributes["rhs_contracting"]]
             # `x @ w`, or else `w @ x`
             to_right = flow.upstream(flow.arrays(op.operands[1]), _is_moved, set())
-            weight = op.operands[1 if any(x in parameters for x in to_right) else 0]
+            weight = op.operands[1 if any(x in stored for x in to_right) else 0]
         elif op.opcode in ("convolution", "dynamic-convolution"):
             weight = op.operands[1]
             sums = [_dims(weight)[axis] for axis in op.attributes["kernel_order"][1:]]
         else:
             continue
         yield weight, math.prod(dim for dim in sums if isinstance(dim, int))
+
+
+def is_elided(op: Instruction) -> bool:
+    return isinstance(op.shape, Shape) and isinstance(op.attributes.get("value"), Elided)
 
 
 def _masks(ops: list[Instruction]) -> Iterator[Use]:

@@ -31,6 +31,7 @@ _NAME = re.compile(r"(?:HloModule %?|module @)([\w.-]+)")
 class _Request:
     module: str | int | None
     entry: str | None
+    dims: Any = None  # a SavedModel of ordinary ops is compiled for these sizes
     wrappers: int = 0
 
     def unwrapped(self) -> _Request:
@@ -43,9 +44,14 @@ _Reader = Callable[[memoryview, _Request], Module]
 
 
 def read(
-    source: Any, *, module: str | int | None = None, entry: str | None = None, args: Any = None
+    source: Any,
+    *,
+    module: str | int | None = None,
+    entry: str | None = None,
+    args: Any = None,
+    dims: Any = None,
 ) -> Module:
-    request = _Request(module, entry)
+    request = _Request(module, entry, dims)
     if isinstance(source, str) and _INLINE.search(source):
         return _read_text(source, request)
     if isinstance(source, str | os.PathLike):
@@ -123,7 +129,7 @@ def _read_folder(folder: Path, request: _Request) -> Module:
     if (container := _container(folder)) == "SavedModel":
         from hlo2graph.readers.forms import saved_model
 
-        return saved_model.read(folder, entry=request.entry)
+        return saved_model.read(folder, entry=request.entry, dims=request.dims)
     if container == "PyTorch/XLA":
         from hlo2graph.readers.forms import torch_xla
 
@@ -134,7 +140,8 @@ def _read_folder(folder: Path, request: _Request) -> Module:
             fix="pass a SavedModel, a folder saved by PyTorch/XLA, or one filled by --xla_dump_to;"
             " `hlo2graph capture` makes one",
         )
-    return read(choose(candidates, request.module, "the folder").path, entry=request.entry)
+    chosen = choose(candidates, request.module, "the folder")
+    return replace(chosen, read=partial(read, chosen.path, entry=request.entry)).read_with_values()
 
 
 def _read_bytes(data: memoryview, request: _Request) -> Module:

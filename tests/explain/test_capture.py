@@ -1,4 +1,5 @@
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -160,3 +161,78 @@ def test_ctrl_c_keeps_what_was_compiled(tmp_path):
         os.killpg(process.pid, signal.SIGINT)
         assert "1 module in" in process.stdout.read()
     assert process.returncode == 130
+
+
+TRAINING = """
+import jax, numpy as np
+jax.config.update("jax_num_cpu_devices", 2)
+mesh = jax.sharding.Mesh(np.array(jax.devices()[::-1]), ("model",))
+split = jax.NamedSharding(mesh, jax.P(None, "model"))
+random = np.random.default_rng(0)
+table = random.standard_normal((256, 8), np.float32)
+params = {"w": jax.device_put(random.standard_normal((64, 256), np.float32) / 8, split)}
+
+def predict(params, rows, key):
+    return jax.numpy.tanh(rows @ params["w"]) @ table + jax.random.key_data(key)[1]
+
+def train(params, rows):
+    slope = jax.grad(lambda p: predict(p, rows, jax.random.key(0)).mean())(params)
+    return {"w": params["w"] - slope["w"]}
+
+train = jax.jit(train, donate_argnums=0)
+for _ in range(40):
+    params = train(params, random.standard_normal((4, 64), np.float32))
+serve = jax.jit(predict).lower(params, np.zeros((4, 64), "f"), jax.random.key(0)).compile()
+for seed in range(3):
+    rows = random.standard_normal((4, 64), np.float32)
+    y = serve(params, rows, jax.random.key(seed))
+np.savez("seen.npz", rows=rows, key=np.uint32([0, 2]), y=y, w=params["w"])
+"""
+
+
+def test_values_of_a_sharded_run_take_the_room_of_one_call(capture, command):
+    code, out, err = capture(TRAINING, flags=["--values"])
+    assert (code, err) == (0, "")
+    seen = np.load("seen.npz")
+    stored = sum(path.stat().st_size for path in Path("dump/module_values").iterdir())
+    assert stored < 3 * seen["w"].nbytes
+    assert re.search(r" 3 +rows, key\n.* 40 +params, rows +a training step", out)
+    words = shlex.split(out.splitlines()[-1])[1:]
+    assert words[words.index("--keep-inputs") + 1] == "rows,key"
+    assert command(*words)[0] == 0
+    session = onnxruntime.InferenceSession("model.onnx")
+    (y,) = session.run(None, {"rows": seen["rows"], "key": seen["key"]})
+    np.testing.assert_allclose(y, seen["y"], atol=1e-4)
+
+
+def test_values_of_a_compiled_tf_function(capture, command):
+    pytest.importorskip("tensorflow")
+    program = """
+import tensorflow as tf
+kernel = tf.Variable(w)
+dense = tf.function(lambda x, axis: tf.reduce_sum(x @ kernel, axis), jit_compile=True)
+dense(x * 2, tf.constant(0))
+kernel.assign(-w)
+np.savez("seen.npz", x=x, y=dense(x, tf.constant(0)))
+"""
+    code, out, _ = capture(INTS + program, flags=["--values"])
+    assert (code, command(*shlex.split(out.splitlines()[-1])[1:])[0]) == (0, 0)
+    session, seen = onnxruntime.InferenceSession("model.onnx"), np.load("seen.npz")
+    (y,) = session.run(None, {session.get_inputs()[0].name: seen["x"]})
+    np.testing.assert_allclose(y, seen["y"], atol=1e-4)
+
+
+def test_xlas_own_snapshots_give_values_too(capture, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_dump_hlo_snapshots")
+    program = "import jax; f = jax.jit(lambda w, x: x @ w); f(w, x); f(w, -x)"
+    assert "--keep-inputs x " in capture(INTS + program)[1]
+    (weight,) = hlo2graph.load("dump", keep_inputs=["x"]).weights
+    np.testing.assert_array_equal(weight.value.ravel(), np.float32(np.arange(400) / 999 - 0.2))
+
+
+def test_no_values_are_reported_and_the_users_start_up_still_runs(capture, monkeypatch):
+    Path("site").mkdir()
+    Path("site/sitecustomize.py").write_text("print('started as ever')")
+    monkeypatch.setenv("PYTHONPATH", "site")
+    code, out, err = capture(DUMPING, "step", flags=["--values"])
+    assert (code, "started as ever" in out, "no values were recorded" in err) == (0, True, True)

@@ -44,18 +44,18 @@ def _write(form: Callable[[Graph], Folder], graph: Graph, output: Path | None) -
         return Written(_live(folder))
     output.mkdir()
     (output / "model.py").write_text(folder.source, "utf-8", newline="\n")
-    _save(folder.weights, output / WEIGHTS_FILE)
+    _save(folder.weights, output / WEIGHTS_FILE, graph.notes)
     if folder.constants:
-        _save(folder.constants, output / CONSTANTS_FILE)
+        _save(folder.constants, output / CONSTANTS_FILE, {})
     return Written(nodes=count_operations(folder.source))
 
 
-def _save(arrays: dict[str, np.ndarray], path: Path) -> None:
+def _save(arrays: dict[str, np.ndarray], path: Path, notes: dict[str, str]) -> None:
     import safetensors.numpy
 
     contiguous = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     try:
-        safetensors.numpy.save_file(contiguous, path)
+        safetensors.numpy.save_file(contiguous, path, notes or None)
     except safetensors.SafetensorError as error:
         raise OSError(str(error)) from error
     shutil.copymode(path.with_name("model.py"), path)  # safetensors makes it private

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import resources
@@ -96,9 +97,16 @@ def whole_file(graph: Graph, classes: Sequence[str], tensors: int) -> str:
         "from torch import Tensor, nn" if graph.inputs or graph.outputs else "from torch import nn",
     ]
     title = f'"""{identifier(graph.name, "A program")}, converted from XLA by hlo2graph."""'
-    head = "\n".join([title, "", *imports])
+    said = (f"{key}: {text}" for key, text in graph.notes.items() if key != "hlo2graph.source")
+    notes = [f"# {line}" for note in said for line in _comment(note)]
+    head = "\n".join([title, "", *notes, *[""] * bool(notes), *imports])
     load = _LOAD.format(file=WEIGHTS_FILE, fill=_FILL_MANY if tensors > _MANY else _FILL)
     return "\n\n\n".join([head, model, *helpers, load]) + "\n"
+
+
+def _comment(text: str) -> list[str]:
+    """Lines of printable ASCII, so that a note stays a comment whatever it holds."""
+    return textwrap.wrap(text.encode("unicode_escape").decode(), LINE - 2)
 
 
 def count_operations(source: str) -> int:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from hlo2graph.errors import ConversionError, ConversionWarning
-from hlo2graph.hlo import Input, Module, Weight, dtypes
+from hlo2graph.hlo import Input, Module, Weight, dtypes, roles
 from hlo2graph.hlo.shape import agree
 from hlo2graph.names import listing
 from hlo2graph.readers.binding import checkpoints, trees
@@ -80,8 +80,8 @@ def warn_of_partial_trees(before: Module, after: Module) -> None:
     left = {port.name for port in after.inputs}
     arguments: dict[str, list[str]] = defaultdict(list)
     for port in before.inputs:
-        if root := re.match(r"((?:kw)?args\[.*?]|[^\[./]+)[\[./]", port.name + " "):
-            arguments[root[1]].append(port.name)
+        if name := roles.argument(port.name):
+            arguments[name].append(port.name)
     for name, ports in arguments.items():
         if 0 < len(unbound := [x for x in ports if x in left]) < len(ports):
             warnings.warn(

@@ -23,6 +23,11 @@ class Candidate:
     size: int  # in bytes
     read: Callable[[], Module] = field(repr=False)
     path: Path | None = None
+    # Where a dump holds the arguments of a call, this gives them to the module.
+    with_values: Callable[[Module], Module] | None = field(default=None, repr=False)
+
+    def read_with_values(self) -> Module:
+        return self.with_values(self.read()) if self.with_values else self.read()
 
     @cached_property
     def signature(self) -> str:

@@ -56,6 +56,21 @@ def with_signature(
     return replace(module, inputs=ports, weights=bound, outputs=outputs)
 
 
+def places_among(parameters: Sequence[Shape], offered: Sequence[Shape]) -> list[int] | None:
+    """Where each parameter is among arrays of which TensorFlow built some in, if that is sure."""
+
+    def scan(step: int) -> list[int]:
+        left = iter(range(len(offered))[::step])
+        wanted = ((p.dtype, p.dims) for p in parameters[::step])
+        found = (
+            next((i for i in left if (offered[i].dtype, offered[i].dims) == p), -1) for p in wanted
+        )
+        return list(found)[::step]
+
+    found = scan(1)
+    return found if -1 not in found and found == scan(-1) else None
+
+
 def make_constant(module: Module, leaves: Collection[int]) -> None:
     """Let the code read these weights as constants, which fold, and which nobody trains.
 

@@ -15,6 +15,7 @@ RANK = 32
 ELEMENTS = 2**48  # of any one array
 INLINED_INSTRUCTIONS = 5_000_000  # once every call is inlined
 SPLAT_BYTES = 2**34  # of a constant that the file gives as one repeated value
+RANDOM_BYTES = 2**35  # of all the random weights of a model
 UNPACKED_BYTES = 2**34  # of a gzip file or an .npz archive
 UNPACKED_RATIO = 200  # of unpacked to packed size, where it unpacks to more than UNPACKED_FREELY
 UNPACKED_FREELY = 2**28

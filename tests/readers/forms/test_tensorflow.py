@@ -1,5 +1,6 @@
 """SavedModels around `XlaCallModule`, and `tf.function`s, against TensorFlow's own results."""
 
+import gc
 import re
 import shutil
 from pathlib import Path
@@ -152,16 +153,15 @@ def test_the_manual_lists_the_plain_ops():
     assert set(re.findall(r"[A-Z]\w+", table)) == set(RULES) - {"VarHandleOp", "XlaCallModule"}
 
 
-def test_other_ops_are_named_and_never_run(tmp_path):
-    table, mark = tf.Variable(random(3)), tmp_path / "written"
+def test_ops_that_xla_lacks_are_named_and_never_run(tmp_path):
+    mark = tmp_path / "written"
 
     def fn(x):
         tf.io.write_file(str(mark), "run")
-        table.scatter_nd_update([[0]], [1.0])
-        return tf.math.cumsum(x) + tf.math.cumsum(-x) + table
+        return tf.math.cumsum(x)
 
-    folder = save(tmp_path / "model", fn, tf.TensorSpec([3]), variables=[table], name="predict")
-    with pytest.raises(ConversionError, match=r"Cumsum \(2\)(.|\n)*ResourceScatterNdUpdate \(1\)"):
+    folder = save(tmp_path / "model", fn, tf.TensorSpec([3]), name="predict")
+    with pytest.raises(ConversionError, match=r"cannot compile.*WriteFile"):
         load(folder)
     with pytest.raises(ConversionError, match="--entry: predict"):
         load(folder, entry="other")
@@ -255,3 +255,71 @@ def test_a_function_that_xla_cannot_compile():
             tf.function(lambda x: tf.strings.length(tf.as_string(x)), autograph=False),
             args=[random(2)],
         )
+
+
+def test_a_signature_whose_model_is_gone(served):
+    signature = tf.saved_model.load(str(served[0])).signatures["serving_default"]
+    gc.collect()
+    with pytest.raises(ConversionError, match="pass the SavedModel's folder"):
+        load(signature, args=[random(2, 4), np.ones((2, 3), np.uint8)])
+
+
+def assert_converts_at(module, fn, *shapes):
+    run = runners.load(hlo2graph.convert(module))
+    for shape in shapes:
+        x = random(*shape)
+        assert_same(run([x]), [y.numpy() for y in tf.nest.flatten(fn(tf.constant(x)))], atol=1e-4)
+
+
+def test_ordinary_ops_are_compiled_and_keep_their_batch(tmp_path):
+    kernel, steps = tf.Variable(random(2, 2, 1, 3), name="kernel"), tf.Variable(1.0)
+
+    @tf.function(jit_compile=True, autograph=False)
+    def fn(image):
+        y = tf.nn.conv2d(image, kernel, 1, "SAME") / tf.cast(tf.shape(image)[-2], tf.float32)
+        y = tf.reshape(y, [tf.shape(y)[0], 12, 3])[:, 1:]
+        start = tf.zeros([tf.shape(y)[0], 3])
+        steps.assign_add(0.0)
+        return tf.while_loop(
+            lambda i, _: i < 11, lambda i, h: (i + 1, tf.tanh(h + y[:, i])), (0, start)
+        )[1]
+
+    folder = save(tmp_path, fn, tf.TensorSpec([None, 3, 4, 1]), variables=[kernel, steps])
+    module = load(folder)
+    assert [(x.name, str(x.shape)) for x in module.inputs] == [("image", "f32[batch,3,4,1]")]
+    assert "kernel" in [weight.name for weight in module.weights]
+    assert_converts_at(module, fn, (1, 3, 4, 1), (5, 3, 4, 1))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x: x * tf.cast(tf.shape(x)[0], tf.float32),
+        lambda x: tf.where(tf.shape(x)[0] % 64 == 11, -x, x),
+        lambda x: x[:10],
+        lambda x: x - tf.reduce_mean(x, 0),
+        lambda x: x * tf.reduce_sum(tf.fill([tf.shape(x)[0]], 1.0)),
+        lambda x: tf.fill([tf.shape(x)[0], 3], 1.0),
+        lambda x: tf.squeeze(x[:, :1])[..., None],
+    ],
+    ids=["cast", "one size", "slice", "mean", "count", "fill", "squeeze"],
+)
+def test_a_size_that_a_trace_would_hide_must_be_given(fn, tmp_path):
+    def model(x):
+        return tf.nn.elu(fn(x))
+
+    folder = save(tmp_path, model, tf.TensorSpec([None, 3]))
+    with pytest.raises(ConversionError, match="--dim x:0=8"):
+        load(folder)
+    assert_converts_at(load(folder, dims={"x:0": 11}), model, (11, 3))
+
+
+def test_only_one_dimension_of_an_input_stays_open(tmp_path):
+    def fn(x):
+        return tf.math.cumsum(x, 1)
+
+    folder = save(tmp_path, fn, tf.TensorSpec([None, None]))
+    with pytest.raises(ConversionError, match="several open dimensions"):
+        load(folder)
+    assert_converts_at(load(folder, dims={"x:1": 4}), fn, (3, 4))
+    assert_converts_at(load(folder, dims={"x:1": 4, "batch": 5}), fn, (5, 4))

@@ -19,6 +19,13 @@ _TF_ERRORS = (TypeError, ValueError, tf.errors.OpError)
 
 def read(function: Any, args: Any) -> Module:
     concrete, examples = _concrete(function, args)
+    try:
+        _ = concrete.variables
+    except AssertionError:  # a function holds its variables only weakly
+        raise ConversionError(
+            "this function's variables have been deleted with the model that held them",
+            fix="keep hold of what tf.saved_model.load returns, or pass the SavedModel's folder",
+        ) from None
     fed = concrete.inputs[: len(concrete.inputs) - len(concrete.captured_inputs)]
     if any(x.dtype == tf.resource for x in fed):
         raise ConversionError(
@@ -117,17 +124,10 @@ def _bind(module: Module, names: list[str], traced: Any, examples: list[Any] | N
 
 
 def _match(parameters: Sequence[Shape], offered: Sequence[Any]) -> list[int]:
-    """Where each parameter is among the offered tensors. From either end it must come out alike."""
     shapes = [Shape(np.dtype(x.dtype.as_numpy_dtype), tuple(x.shape)) for x in offered]
-
-    def scan(step: int) -> list[int | None]:
-        left = iter(range(len(shapes))[::step])
-        return [next((i for i in left if shapes[i] == p), None) for p in parameters[::step]][::step]
-
-    found = scan(1)
-    if None in found or found != scan(-1):
+    if (found := containers.places_among(parameters, shapes)) is None:
         raise ConversionError(
             "XLA built some of this function's tensors in, and does not say which",
             fix="pass axes and sizes as Python numbers, not as tensors",
         )
-    return [at for at in found if at is not None]
+    return found

@@ -1,36 +1,45 @@
-"""A SavedModel that wraps `XlaCallModule`.
+"""A SavedModel. No op of the file is ever run.
 
-Its signature is written out as one StableHLO function that calls the embedded modules, so that XLA
-can run the whole. No op of the file is ever run.
+A signature of `XlaCallModule` and a few plain ops is written out as one StableHLO function, which
+keeps every dynamic dimension. TensorFlow compiles any other.
 """
 
 from __future__ import annotations
 
 import importlib.util
-from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hlo2graph.errors import ConversionError, missing_extra
 from hlo2graph.hlo import Module
 from hlo2graph.readers.forms import containers, stablehlo
-from hlo2graph.readers.forms.saved_model import flatten
+from hlo2graph.readers.forms.saved_model import compiled, flatten
 from hlo2graph.readers.forms.saved_model.ops import RULES
 from hlo2graph.readers.forms.saved_model.signature import Node, Signature
 from hlo2graph.readers.forms.saved_model.writer import Tensor, Writer
 from hlo2graph.xla import child, mlir
 
-_OTHER_WAY = (
-    "move these steps into the JAX function, or let TensorFlow compile the whole model: "
-    'hlo2graph.convert(tf.saved_model.load(folder).signatures["serving_default"], ...)'
-)
+
+class _Unwritten(Exception):
+    """An op has no rule, or has operands that its rule does not take."""
 
 
-def read(folder: Path, *, entry: str | None = None) -> Module:
+def read(folder: Path, *, entry: str | None = None, dims: Any = None) -> Module:
     if importlib.util.find_spec("tensorflow") is None:
         raise missing_extra("tensorflow", "reading a SavedModel")
     signature = child.call(flatten.read, folder, entry)
-    _refuse_unknown(signature)
+    try:
+        module = _written(folder, signature)
+    except _Unwritten:
+        module = compiled.read(folder, signature, dims)
+    return replace(module, name=signature.name, form="SavedModel")
+
+
+def _written(folder: Path, signature: Signature) -> Module:
+    given = set(signature.inputs.values())
+    if any(node.op not in RULES and node not in given for node in signature.nodes):
+        raise _Unwritten
     writer = Writer()
     tensors: dict[Node, list[Tensor]] = {
         node: [writer.argument(node.shape(0))] for node in signature.inputs.values()
@@ -54,7 +63,7 @@ def read(folder: Path, *, entry: str | None = None) -> Module:
         for port, (name, node) in zip(module.inputs, signature.inputs.items(), strict=False)
     ]
     module = containers.with_signature(module, inputs, writer.weights, list(signature.outputs))
-    return replace(module, name=signature.name, form="SavedModel", producer=writer.producer)
+    return replace(module, producer=writer.producer)
 
 
 def _write(writer: Writer, node: Node, operands: list[Tensor]) -> list[Tensor]:
@@ -62,22 +71,10 @@ def _write(writer: Writer, node: Node, operands: list[Tensor]) -> list[Tensor]:
     try:
         made = RULES[node.op](writer, node, *operands)
     except ConversionError as error:
-        raise ConversionError(
-            f"cannot convert the TensorFlow op {node.op} ({node.name!r}): {error.reason}",
-            fix=error.fix or _OTHER_WAY,
-        ) from None
+        if node.op != "XlaCallModule":
+            raise _Unwritten from None
+        reason = f"cannot convert the TensorFlow op {node.op} ({node.name!r}): {error.reason}"
+        raise ConversionError(reason, error.fix) from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise ConversionError(f"the op {node.op} ({node.name!r}) is malformed: {error}") from error
     return made if isinstance(made, list) else [made]
-
-
-def _refuse_unknown(signature: Signature) -> None:
-    given = set(signature.inputs.values())
-    unknown = [node for node in signature.nodes if node.op not in RULES and node not in given]
-    if unknown:
-        counts, first = Counter(n.op for n in unknown), {n.op: n.name for n in reversed(unknown)}
-        listed = "".join(f"\n  {op} ({n}), such as {first[op]!r}" for op, n in counts.items())
-        raise ConversionError(
-            f"the signature {signature.name!r} has TensorFlow ops that do not convert:{listed}",
-            fix=_OTHER_WAY,
-        )

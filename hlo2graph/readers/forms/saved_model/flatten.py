@@ -25,13 +25,17 @@ _HANDLE = ("VarHandleOp", 0)  # its port 1 stands for the value in the checkpoin
 _UPDATES = {"AssignAddVariableOp": "AddV2", "AssignSubVariableOp": "Sub"}
 
 
-def read(folder: Path, entry: str | None) -> Signature:
+def meta_graph(folder: Path) -> Any:
     suffix = "pb" if (folder / "saved_model.pb").exists() else "pbtxt"
-    meta = protos.meta_graph(containers.member(folder, f"saved_model.{suffix}"))
+    return protos.meta_graph(containers.member(folder, f"saved_model.{suffix}"))
+
+
+def read(folder: Path, entry: str | None) -> Signature:
+    meta = meta_graph(folder)
     name = _choose(sorted(n for n in meta.signature_def if not n.startswith("__")), entry)
     try:
         signature = _follow(meta, name)
-        _load_variables(folder, meta, [n for n in signature.nodes if n.op == "VarHandleOp"])
+        load_variables(folder, meta, [n for n in signature.nodes if n.op == "VarHandleOp"])
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise ConversionError(f"the graph in {folder} is damaged: {error!r:.300}") from None
     return signature
@@ -61,7 +65,7 @@ def _follow(meta: Any, name: str) -> Signature:
     # A signature sorts its inputs by name. The function that it wraps has them in the user's order.
     wrapped = [node.name for node, _ in graph.wrapped_arguments if fed.get(node.name) is node]
     order = dict.fromkeys([*wrapped, *sorted(fed, key=_naturally)])
-    nodes = needs_first((node for node, _ in ports), lambda n: (x for x, _ in n.inputs), _cycle)
+    nodes = needs_first((node for node, _ in ports), lambda n: (x for x, _ in n.inputs), cycle)
     return Signature(name, nodes, {k: fed[k] for k in order}, dict(zip(keys, ports, strict=True)))
 
 
@@ -69,7 +73,7 @@ def _naturally(name: str) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
-def _cycle(_: object) -> ConversionError:
+def cycle(_: object) -> ConversionError:
     return ConversionError("the graph has a cycle, as the loops of TensorFlow 1 do")
 
 
@@ -112,7 +116,7 @@ class _Graph:
         def needs(name: str) -> Iterable[str]:
             return () if name in given else map(owner, by_name[name].input)
 
-        for name in needs_first([*map(owner, wanted), *effects], needs, _cycle):
+        for name in needs_first([*map(owner, wanted), *effects], needs, cycle):
             if name not in given:
                 inputs = [port(x) for x in by_name[name].input if not x.startswith("^")]
                 made[name] = self._node(by_name[name], inputs, stack)
@@ -174,7 +178,7 @@ def _check_call(name: str, stack: tuple[str, ...]) -> None:
         raise limits.past_limit("the graph's calls nest too deeply", limits.CALL_DEPTH)
 
 
-def _load_variables(folder: Path, meta: Any, variables: list[Node]) -> None:
+def load_variables(folder: Path, meta: Any, variables: list[Node]) -> None:
     """The graph that would restore the variables tells which is which in the checkpoint."""
     if not variables:
         return
