@@ -80,7 +80,12 @@ _ALL = [
         "tensorflow.saved_model",
         "tensorflow.running.load_module",
         ("tensorflow", "Trackable"),
-        contents=("saved_model.pb", "fingerprint.pb", "variables/variables.*"),
+        contents=(
+            "saved_model.pb",
+            "fingerprint.pb",
+            "variables/variables.*",
+            "assets.extra/hlo2graph.json",
+        ),
         mark=rb"(?s)\A(?!.*XlaCallModule)",
         options=["embed"],
         tables="tensorflow.kernels",

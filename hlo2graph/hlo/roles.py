@@ -158,7 +158,9 @@ def _after_calls(module: Module, weights: set[Input]) -> set[Input]:
     changed = {x for x in module.inputs if x.leaf in module.changed_leaves}
     named = _by_name(module)
     trained = {x for x in changed & weights if argument(x.name) or named.get(x)}
-    if not changed or trained or len(changed & weights) > max(1, len(weights) / 2):
+    # One weight that changed while nothing else did is more likely data that was misjudged.
+    most = len(changed & weights) > len(weights) / 2 and len(changed) > 1
+    if not changed or trained or most:
         return weights
     steady = (x for x in module.inputs if x not in changed)
     return {x for x in steady if named.get(x, x in weights or dtypes.is_float(x.shape.dtype))}

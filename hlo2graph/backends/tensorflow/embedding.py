@@ -54,7 +54,8 @@ def write(module: hlo.Module, output: Path | None) -> Written:
         )
         return [results[y.leaf] for y in module.outputs]
 
-    return written(Model(function, specs, [y.name for y in module.outputs], weights), output)
+    model = Model(function, specs, [y.name for y in module.outputs], weights)
+    return written(model, output, module.notes)
 
 
 def _check(module: hlo.Module) -> hlo.Original:

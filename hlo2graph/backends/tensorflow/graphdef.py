@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def _build(graph: Graph) -> tf.compat.v1.GraphDef:
     # Outside a function, TensorFlow would make each loop keep every value for a gradient.
     graph_def = tf.compat.v1.wrap_function(trace, []).graph.as_graph_def()
     _prune(graph_def, names)
+    if graph.notes and graph_def.node:  # TensorFlow ignores an attribute whose name starts so
+        graph_def.node[-1].attr["_hlo2graph"].s = json.dumps(graph.notes).encode()
     return graph_def
 
 

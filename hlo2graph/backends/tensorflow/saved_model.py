@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -77,10 +78,13 @@ class Model(tf.Module):
             ) from error
 
 
-def written(model: Model, output: Path | None) -> Written:
+def written(model: Model, output: Path | None, notes: Mapping[str, str]) -> Written:
     if output is None:
         return Written(model)
     model.save(output)
+    if notes:
+        (output / "assets.extra").mkdir()
+        (output / "assets.extra" / "hlo2graph.json").write_text(json.dumps(notes, indent=2) + "\n")
     (saved,) = SavedModel.FromString((output / "saved_model.pb").read_bytes()).meta_graphs
     return Written(nodes=count_nodes(saved.graph_def))
 
@@ -95,7 +99,9 @@ def input_specs(inputs: Sequence[tuple[str, dtypes.DType, Any]]) -> list[tf.Tens
 
 
 def target(graph: Graph, options: Options) -> Target:
-    plain = kernels.target(graph, options, lambda legal, output: written(_build(legal), output))
+    plain = kernels.target(
+        graph, options, lambda legal, output: written(_build(legal), output, legal.notes)
+    )
     return dataclasses.replace(plain, keeps_weights=True, before=[_name_weights, *plain.before])
 
 

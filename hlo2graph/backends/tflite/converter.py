@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import tensorflow as tf
@@ -39,6 +39,7 @@ def _write(graph: Graph, output: Path | None) -> Written:
     model = flatbuffer_utils.read_model_from_bytearray(_convert(function))
     _copy_moved_loop_values(model)
     _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
+    _add_notes(model, graph.notes)
     content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
     _require_loads(content, static=all(spec.shape.is_fully_defined() for spec in specs))
     if output is None:
@@ -100,6 +101,15 @@ def _add_signature(model: schema.ModelT, inputs: Sequence[str], outputs: Sequenc
     signature.outputs = entries(outputs, main.outputs)
     signature.inputs = entries(inputs, main.inputs)
     model.signatureDefs = [signature]
+
+
+def _add_notes(model: schema.ModelT, notes: Mapping[str, str]) -> None:
+    for key, text in notes.items():
+        entry, buffer = schema.MetadataT(), schema.BufferT()
+        entry.name, entry.buffer = key, len(model.buffers)
+        buffer.data = list(text.encode(errors="replace"))
+        model.metadata = [*(model.metadata or ()), entry]
+        model.buffers.append(buffer)
 
 
 def _require_loads(content: bytes, *, static: bool) -> None:
