@@ -25,6 +25,8 @@ def convert(
     runtime: RuntimeName | None = None,
     external_data: bool = False,
     weights: Any = None,
+    keep_inputs: Sequence[str | int] | None = None,
+    random_weights: bool = False,
     dims: Mapping[str, int | str] | None = None,
     input_names: Sequence[str] | Mapping[str, str] | None = None,
     output_names: Sequence[str] | Mapping[str, str] | None = None,
@@ -77,6 +79,8 @@ def convert(
         program = readers.load(
             source,
             weights=weights,
+            keep_inputs=keep_inputs,
+            random_weights=random_weights,
             dims=dims,
             input_names=input_names,
             output_names=output_names,

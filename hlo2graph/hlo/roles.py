@@ -103,7 +103,7 @@ def _is_view(array: Array) -> bool:
 
 def _by_name(module: Module) -> dict[Input, bool]:
     data = {x: False for x in module.inputs if _DATA_NAME.match(x.name)}
-    return {x: True for x in module.inputs if _WEIGHT_NAME.search(x.name)} | data
+    return {x: True for x in module.inputs if x.closed_over or _WEIGHT_NAME.search(x.name)} | data
 
 
 def _vectors(flow: Flow, ports: dict[Array, Input], known: dict[Input, bool]) -> set[Input]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,8 @@ def load(
     source: Any,
     *,
     weights: Any = None,
+    keep_inputs: Sequence[str | int] | None = None,
+    random_weights: bool = False,
     dims: Mapping[str, int | str] | None = None,
     input_names: Names | None = None,
     output_names: Names | None = None,
@@ -29,6 +31,9 @@ def load(
     Args:
         weights: A checkpoint's path or several, a model, a mapping, a pytree or a list. Its arrays
             are bound to inputs by name or by position.
+        keep_inputs: The inputs that stay. Every other parameter becomes a weight, with its value
+            from `weights`, or else from a recorded call or the example arguments.
+        random_weights: Make up values for the weights that have none, and for elided constants.
         dims: Sizes for symbolic dimensions, such as `{"batch": 8}`, and names that free static
             axes, such as `{"image:0": "batch"}`.
         input_names: New names for the inputs that are left, in order, or a mapping from old to new.
@@ -38,18 +43,16 @@ def load(
         args: Example arguments for a `tf.function`.
     """
     from hlo2graph.readers import detect
-    from hlo2graph.readers.binding.weights import bind, warn_of_partial_trees
+    from hlo2graph.readers.binding.values import give_values
 
-    program = detect.read(source, module=module, entry=entry, args=args)
+    program = detect.read(source, module=module, entry=entry, args=args, dims=dims)
     limits.check_module(program)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.exists(source)):  # noqa: PTH110
         program.notes["hlo2graph.source"] = Path(source).absolute().name
     early, late = split_dims(program, dims or {}, input_names)
     if early:
         program = fix_dims(program, early)
-    if weights is not None:
-        unbound, program = program, bind(program, weights)
-        warn_of_partial_trees(unbound, program)
+    program = give_values(program, weights, keep_inputs, random_weights)
     if input_names is not None or output_names is not None:
         program = rename(program, input_names, output_names)
     return fix_dims(program, late) if late else program
