@@ -11,6 +11,7 @@ from hlo2graph.backends.onnx import (  # noqa: F401
     control,
     guards,
     kernels,
+    layers,
     model,
     nesting,
     opsets,

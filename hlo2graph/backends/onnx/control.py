@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from hlo2graph.backends.onnx import layers  # noqa: F401
 from hlo2graph.backends.onnx.writer import Writer, spells
 from hlo2graph.graph import Graph, Node, Size, Value
 from hlo2graph.hlo.dtypes import PRED, S64

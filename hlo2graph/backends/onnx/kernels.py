@@ -37,6 +37,7 @@ _OPERATORS = {
     **dict.fromkeys(["ShiftLeft", "ShiftRight"], "BitShift"),
     **dict.fromkeys(["ScatterRows", "DynamicUpdateSlice"], "ScatterND"),
     **{"Rem": "Mod", "FFT": "DFT", "Quantize": "QuantizeLinear", "Dequantize": "DequantizeLinear"},
+    **{"GroupNormalization": "InstanceNormalization", "RaggedMatMul": "MatMul"},
 }
 _SCATTER_SINCE = {"Add": 16, "Mul": 16, "Max": 18, "Min": 18}
 _MOST_LISTED_ROWS = 128

@@ -8,7 +8,6 @@ from typing import Any
 import onnx_ir as ir
 
 from hlo2graph import graph as g
-from hlo2graph.backends.onnx import spellings  # noqa: F401
 from hlo2graph.backends.onnx.writer import Writer, spells
 from hlo2graph.graph import Ints, Node, sizes
 from hlo2graph.hlo import dtypes

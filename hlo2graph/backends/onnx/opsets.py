@@ -5,10 +5,11 @@ from __future__ import annotations
 import warnings
 
 from hlo2graph.backends.legalize import place
-from hlo2graph.backends.onnx import guards
+from hlo2graph.backends.onnx import guards, layers
 from hlo2graph.backends.onnx.runtimes import Runtime
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.graph import Graph, Node
+from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
 from hlo2graph.options import Options
 
@@ -16,11 +17,12 @@ DEFAULT = 20
 BITCAST = 26
 FLOAT8_TYPES = [dtypes.BY_NAME[f"f8{kind}"] for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 _FLOAT8 = 19
+_NIBBLES = [dtypes.BY_NAME[name] for name in ("s4", "u4")]
 
 
 def choose(graph: Graph, options: Options, runtime: Runtime) -> int:
     """The asked opset if it will do, or else the default. Only `strict` raises that, aloud."""
-    opset, newest = options.opset or DEFAULT, runtime.newest_opset
+    opset, newest = options.opset or _default(graph), runtime.newest_opset
     if opset > newest:
         raise ConversionError(
             f"{runtime.name} does not read opset {opset}", fix=f"pass --opset {newest} or lower"
@@ -40,6 +42,12 @@ def choose(graph: Graph, options: Options, runtime: Runtime) -> int:
         raise _too_low(what, opset, BITCAST)
     _warn(f"{what} raises the opset to {BITCAST}, which only a recent onnxruntime reads")
     return BITCAST
+
+
+def _default(graph: Graph) -> int:
+    """Weights of 4 bits would take twice their size below the opset that has such types."""
+    has_nibbles = any(x.dtype in _NIBBLES and not is_small(x) for x in graph.constants())
+    return layers.INT4_OPSET if has_nibbles else DEFAULT
 
 
 def warn_of_nan_bits(graph: Graph, options: Options, runtime: Runtime) -> Graph:

@@ -56,6 +56,8 @@ def save_with_data(model: ir.Model, path: Path) -> None:
 
 
 def _bytes(tensor: ir.TensorProtocol) -> memoryview:
+    if tensor.dtype.bitwidth < 8:  # NumPy gives each of these a whole byte
+        return memoryview(tensor.tobytes())
     return np.ascontiguousarray(tensor.numpy()).reshape(-1).view(np.uint8).data
 
 

@@ -19,7 +19,6 @@ X = ir.Value
 
 @spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat", "Gather")
 @spells("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "BatchNormalization")
-@spells("Attention")
 def as_it_is(w: Writer, node: Node, *inputs: X, **attrs: Any) -> X:
     return w.op(node.op, *inputs, **attrs)
 
@@ -214,11 +213,6 @@ def gemm(w: Writer, node: Node, *inputs: X, transpose_b: bool) -> X:
     return w.op("Gemm", *inputs, transB=int(transpose_b))
 
 
-@spells("LSTM")
-def lstm(w: Writer, node: Node, *inputs: X) -> Sequence[X]:
-    return w.ops("LSTM", [*inputs[:4], None, *inputs[4:]], 3, hidden_size=node.inputs[2].shape[2])
-
-
 @spells("Conv", "ConvTranspose")
 def conv(w: Writer, node: Node, *inputs: X, low: Ints, high: Ints, groups: int, **steps: Any) -> X:
     if sizes.is_static(kernel := node.inputs[1].shape[2:]):
@@ -243,9 +237,9 @@ def resize(w: Writer, node: Node, x: X, *, shape: Ints, mode: str, align_corners
     return w.op("Resize", *inputs, mode=mode, coordinate_transformation_mode=pixels, **rounding)
 
 
-@spells("Quantize", "Dequantize")
+@spells("Quantize")
 def quantize(w: Writer, node: Node, *inputs: X, axis: int | None) -> X:
-    return w.op(f"{node.op}Linear", *inputs, axis=axis)
+    return w.op("QuantizeLinear", *inputs, axis=axis)
 
 
 @spells("RandomUniform", "RandomNormal")

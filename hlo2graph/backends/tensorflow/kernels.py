@@ -39,6 +39,8 @@ KERNELS = table(
     ("ReduceMean Softmax LogSoftmax ConvTranspose AveragePool FFT", {F32, F64}),
     ("RandomUniform RandomNormal", {F32, F64}),
     ("BatchNormalization Resize Gelu", {F32}),  # the constants of its Gelu are f32
+    ("LeakyRelu Elu Softplus", {F32}),
+    ("RaggedMatMul", _FLOATS),
     ("Range", {S32, S64}),
 )
 
@@ -90,6 +92,8 @@ def _has_kernel(node: Node, strict: bool) -> bool:
             return attrs["groups"] == max(attrs["dilations"]) == 1
         case "MaxPool" | "AveragePool" if x.rank == 5 and x.dtype not in (F32, BF16):
             return False
+        case "Elu":
+            return bool(attrs["alpha"] == 1)
         case "MaxPool":  # the kernel passes over NaN, and starts from the lowest finite number
             return not strict and max(attrs["dilations"]) == 1
         case "AveragePool":

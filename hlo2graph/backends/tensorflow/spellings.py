@@ -34,6 +34,8 @@ _AS_THEY_ARE = {
     "Max": tf.maximum,
     "Min": tf.minimum,
     "Relu": tf.nn.relu,
+    "LeakyRelu": tf.nn.leaky_relu,
+    "Softplus": tf.nn.softplus,
     "Not": tf.logical_not,
     "And": tf.logical_and,
     "Or": tf.logical_or,
@@ -78,6 +80,7 @@ SPELLINGS: dict[str, Spelling] = {
     **{name: _as_it_is(function) for name, function in _AS_THEY_ARE.items()},
     "Div": lambda w, a, b: tf.realdiv(a, b) if a.dtype.is_floating else tf.truncatediv(a, b),
     "Rem": lambda w, a, b: a % b if a.dtype.is_unsigned else tf.truncatemod(a, b),
+    "Elu": lambda w, x, alpha: tf.nn.elu(x),
     "BitCast": lambda w, x, dtype: tf.bitcast(x, dtype),
     "Range": lambda w, size, dtype: tf.range(tf.cast(w.scalar(sizes.maximum(size, 0)), dtype)),
     "Expand": lambda w, x, shape: tf.broadcast_to(x, w.vector(shape)),
@@ -96,6 +99,13 @@ SPELLINGS: dict[str, Spelling] = {
 
 def spells(name: str) -> Callable[[Spelling], Spelling]:
     return lambda spelling: SPELLINGS.setdefault(name, spelling)
+
+
+@spells("RaggedMatMul")
+def ragged_product(w: Writer, x: Tensor, experts: Tensor, counts: Tensor) -> Tensor:
+    *runs, rest = tf.split(x, counts, num=experts.shape[0] + 1)
+    rows = tf.concat(list(map(tf.matmul, runs, tf.unstack(experts))), 0)
+    return tf.pad(rows, [[0, tf.shape(rest)[0]], [0, 0]])
 
 
 @spells("Erf")

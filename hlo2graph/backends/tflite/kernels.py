@@ -36,6 +36,7 @@ KERNELS = table(
     ("IsNaN Floor Ceil Round Sqrt Rsqrt Reciprocal Pow Exp Log Sin Cos Atan2 Tanh", {F32}),
     ("Sigmoid Relu Clip Gelu Softmax LogSoftmax ReduceMean MatMul Gemm", {F32}),
     ("Conv ConvTranspose MaxPool AveragePool Resize BatchNormalization", {F32}),
+    ("LeakyRelu Elu", {F32}),
     ("Range", {S32, S64}),
 )
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from hlo2graph.graph import Node, Value
-from hlo2graph.graph.expansions import fourier, functions, fused, indexing, integers, layers  # noqa: F401
+from hlo2graph.graph.expansions import (  # noqa: F401
+    fourier,
+    functions,
+    fused,
+    indexing,
+    integers,
+    layers,
+    sequences,
+)
 from hlo2graph.graph.expansions.table import EXPANSIONS
 
 

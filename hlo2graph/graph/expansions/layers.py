@@ -10,7 +10,6 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Ints, Value, sizes
-from hlo2graph.graph.expansions import sequences  # noqa: F401
 from hlo2graph.graph.expansions.table import expands
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, DType

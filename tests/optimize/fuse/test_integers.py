@@ -7,7 +7,8 @@ import onnxruntime
 import pytest
 from jax import lax
 
-from tests.support import assert_matches_xla, op_counts
+import hlo2graph
+from tests.support import as_module, assert_matches_xla, op_counts
 
 RANDOM = np.random.default_rng(0)
 WHOLE = RANDOM.integers(-8, 8, (64, 48)).astype(np.int8)
@@ -106,8 +107,10 @@ def test_a_weight_stays_small_once_the_model_is_loaded(normal, tmp_path, name):
     assert sum(array.nbytes for array in arrays) < 2 * WHOLE.nbytes
 
 
-def test_four_bits_are_stored_as_four(normal):
-    model = assert_matches_xla(LAYERS["blocks"], normal(5, 64), atol=1e-4)
+def test_four_bits_are_stored_as_four(normal, tmp_path):
+    module = as_module(LAYERS["blocks"], normal(5, 64))
+    hlo2graph.convert(module, tmp_path / "model.onnx", verify=True)
+    model = onnx.load(tmp_path / "model.onnx")
     assert max(len(x.raw_data) for x in model.graph.initializer) == WHOLE.size // 2
     assert "DequantizeLinear" in op_counts(
         assert_matches_xla(LAYERS["blocks"], normal(5, 64), atol=1e-4, opset=13)

@@ -39,6 +39,8 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return computed_in(node, F32)
         case "Quantize" | "Dequantize" if opset >= 28:  # it has no kernels for that version
             return expand(node)
+        case "RotaryEmbedding" if opset < 23:
+            return expand(node)
         case "RMSNormalization" if opset < 23 and dtype == F32:  # in the form that it fuses
             (x, scale), axis = node.inputs, node.attrs["axis"]
             x = g.Max(x, x) if x.op == "Sub" else x  # it would take any for x - mean(x)
@@ -57,6 +59,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
 RUNTIME = Runtime(
     name="onnxruntime",
     lacks=[_LACKS],
+    adds=[table(("RMSNormalization RotaryEmbedding", {F32}))],  # `_special` writes them out
     special=[_special],
     guards=[contracts.keep],
 )
