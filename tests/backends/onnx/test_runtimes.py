@@ -117,7 +117,7 @@ def test_openvino_gets_the_standard_form_wrong(name, openvino, monkeypatch):
         pytest.param(
             "openvino",
             "(int32[1] x) => (bool[1] y) { y = Cast<to = 9>(x) }",
-            s32(-1),
+            s32(-(2**31)),
             [True],
             id="a cast to bool",
         ),
@@ -168,7 +168,7 @@ def test_openvino_refuses_64_bits(function, x, words):
 
 def test_openvino_converts_to_pred(openvino):
     program = elementwise("convert", "s32", 3, result="pred")
-    assert_matches_xla(program, s32(256, 0, -1), runtime=openvino)
+    assert_matches_xla(program, s32(256, 0, -(2**31)), runtime=openvino)
 
 
 def test_openvino_takes_64_bit_indices_and_trusted_values(openvino):

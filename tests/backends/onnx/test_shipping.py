@@ -45,6 +45,11 @@ def test_trust_leaves_what_the_program_itself_checks(function):
     assert_matches_xla(function, normal(5, 6), IDS, trust_inputs=True)
 
 
+def test_verify_keeps_to_the_promise():
+    module = as_module(lambda x, i: x[i], normal(5, 6), IDS)
+    assert hlo2graph.verify(module, hlo2graph.convert(module, trust_inputs=True))
+
+
 def test_trust_does_not_go_with_strict():
     with pytest.raises(hlo2graph.ConversionError, match="leave one out"):
         hlo2graph.convert("golden/mlp/model.pb", trust_inputs=True, strict=True)

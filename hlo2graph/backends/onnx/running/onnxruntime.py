@@ -41,7 +41,8 @@ def load(model: Path | onnx.ModelProto) -> Runner:
 
     shapes = [declared(_dtype(value.type), value.shape) for value in inputs]
     outputs = [value.name for value in session.get_outputs()]
-    return Runner("onnxruntime", names, shapes, outputs, run, cancel)
+    trusts = signature.trusts_inputs(session.get_modelmeta().custom_metadata_map)
+    return Runner("onnxruntime", names, shapes, outputs, run, cancel, trusts)
 
 
 def _has_bfloat16(graph: onnx.GraphProto) -> bool:
@@ -62,7 +63,7 @@ def _load_reference(model: onnx.ModelProto) -> Runner:
         with np.errstate(all="ignore"):
             return list(map(np.asarray, evaluator.run(None, dict(zip(names, arrays, strict=True)))))
 
-    return signature.runner("onnx.reference", model.graph, run)
+    return signature.runner("onnx.reference", model, run)
 
 
 def _dtype(type_name: str) -> dtypes.DType:

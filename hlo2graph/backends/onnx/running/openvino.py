@@ -24,17 +24,17 @@ def load(model: Path | onnx.ModelProto) -> Runner:
     core = library().Core()
     source = core.read_model(model if isinstance(model, Path) else model.SerializeToString())
     compiled = core.compile_model(source, "CPU", _CONFIG)
-    graph, request = signature.read(model), compiled.create_infer_request()
+    proto, request = signature.read(model), compiled.create_infer_request()
     ports = dict(enumerate(compiled.inputs))
-    if len(ports) < len(graph.input):  # it has dropped the unused inputs
-        places = {x.name: i for i, x in enumerate(graph.input)}
+    if len(ports) < len(proto.graph.input):  # it has dropped the unused inputs
+        places = {x.name: i for i, x in enumerate(proto.graph.input)}
         ports = {places[name]: port for port in ports.values() for name in port.names & {*places}}
 
     def run(arrays: Arrays) -> Arrays:
         results = request.infer({port: arrays[i] for i, port in ports.items()})
         return [np.array(results[i]) for i in range(len(compiled.outputs))]
 
-    return signature.runner("OpenVINO", graph, run, request.cancel)
+    return signature.runner("OpenVINO", proto, run, request.cancel)
 
 
 def library() -> Any:

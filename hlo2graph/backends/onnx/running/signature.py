@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import onnx
@@ -11,19 +11,28 @@ from hlo2graph.backends.runner import Arrays, Runner, declared
 from hlo2graph.hlo import Shape
 
 
-def read(model: Path | onnx.ModelProto) -> onnx.GraphProto:
-    return (onnx.load(model, load_external_data=False) if isinstance(model, Path) else model).graph
+def read(model: Path | onnx.ModelProto) -> onnx.ModelProto:
+    return onnx.load(model, load_external_data=False) if isinstance(model, Path) else model
+
+
+def metadata(model: onnx.ModelProto) -> dict[str, str]:
+    return {entry.key: entry.value for entry in model.metadata_props}
+
+
+def trusts_inputs(notes: Mapping[str, str]) -> bool:
+    return "--trust-inputs" in notes.get("hlo2graph.options", "").split()
 
 
 def runner(
     runtime: str,
-    graph: onnx.GraphProto,
+    model: onnx.ModelProto,
     run: Callable[[Arrays], Arrays],
     cancel: Callable[[], None] | None = None,
 ) -> Runner:
+    graph = model.graph
     shapes = [_shape(x.type.tensor_type) for x in graph.input]
     inputs, outputs = ([x.name for x in values] for values in (graph.input, graph.output))
-    return Runner(runtime, inputs, shapes, outputs, run, cancel)
+    return Runner(runtime, inputs, shapes, outputs, run, cancel, trusts_inputs(metadata(model)))
 
 
 def _shape(type_: onnx.TypeProto.Tensor) -> Shape:

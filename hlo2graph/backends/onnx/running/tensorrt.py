@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from hlo2graph.backends.onnx.model import TYPES
-from hlo2graph.backends.onnx.running import onnxruntime
+from hlo2graph.backends.onnx.running import onnxruntime, signature
 from hlo2graph.backends.runner import Arrays, Runner
 from hlo2graph.errors import ConversionWarning
 from hlo2graph.hlo import Shape
@@ -24,8 +24,7 @@ def load(model: Path | onnx.ModelProto) -> Runner:
         stacklevel=1,
     )
     runner = onnxruntime.load(model)
-    proto = onnx.load(model, load_external_data=False) if isinstance(model, Path) else model
-    types = json.loads({x.key: x.value for x in proto.metadata_props}.get(TYPES, "{}"))
+    types = json.loads(signature.metadata(signature.read(model)).get(TYPES, "{}"))
 
     def run(arrays: Arrays) -> Arrays:
         """In the program's own integer types, which the file has widened."""

@@ -80,8 +80,9 @@ _IDS = itertools.count()
 
 
 def load(model: Path | onnx.ModelProto) -> Runner:
-    graph, number = signature.read(model), next(_IDS)
-    beside = {e.value for x in graph.initializer for e in x.external_data if e.key == "location"}
+    proto, number = signature.read(model), next(_IDS)
+    entries = [entry for x in proto.graph.initializer for entry in x.external_data]
+    beside = {entry.value for entry in entries if entry.key == "location"}
 
     def start() -> Any:
         with tempfile.TemporaryDirectory() as folder:
@@ -109,4 +110,4 @@ def load(model: Path | onnx.ModelProto) -> Runner:
             ]
 
     weakref.finalize(run, _NODE.unused.append, number)
-    return signature.runner("onnxruntime-web", graph, run, _NODE.cancel)
+    return signature.runner("onnxruntime-web", proto, run, _NODE.cancel)

@@ -30,7 +30,7 @@ _BOUNDARY = {S8: S32, S16: S32, U16: S32, U32: S64, U64: S64}  # u8 may be an in
 _LACKS = table(
     (" ".join({*SPELLINGS} - {"Cast"}), _ABSENT),
     ("BitwiseAnd BitwiseOr BitwiseXor BitwiseNot ShiftLeft ShiftRight", {S32, S64}),
-    ("BitCast", dtypes.BY_NAME.values()),
+    ("BitCast RaggedMatMul", dtypes.BY_NAME.values()),
     ("CumSum", {S32, S64}),
     ("Equal Pad ScatterRows DynamicUpdateSlice", {PRED}),
 )

@@ -16,6 +16,16 @@ from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo.dtypes import F16, F32, PRED, S32
 from hlo2graph.options import Options
 
+_EXPANDED = [
+    "Max",
+    "Min",
+    "Sign",
+    "Softplus",
+    "LogSoftmax",
+    "RMSNormalization",
+    "Attention",
+    "RotaryEmbedding",
+]
 _LOGIC = {"And": g.Mul, "Or": g.Add, "Xor": g.Sub}
 
 
@@ -24,7 +34,7 @@ def _on_the_gpu(node: Node, options: Options) -> Value | Sequence[Value] | None:
     if node.op in _LOGIC:
         return g.cast(_LOGIC[node.op](*(g.cast(x, S32) for x in node.inputs)), PRED)
     match node.op:
-        case "LogSoftmax" | "RMSNormalization" | "Attention" | "Max" | "Min" | "Sign":
+        case op if op in _EXPANDED:
             return expand(node) if data_type(node) in (F16, F32, S32) else None
         case "Clip" if data_type(node) == S32:
             return expand(node)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from hlo2graph import graph as g
-from hlo2graph.backends.legalize import data_type
+from hlo2graph.backends.legalize import data_type, table
 from hlo2graph.backends.onnx.runtimes import limits, portable
 from hlo2graph.backends.onnx.runtimes.openvino import integers, ties
 from hlo2graph.graph import Graph, Node, Value, contracts, floats
@@ -14,7 +14,7 @@ from hlo2graph.graph.contracts import Contract
 from hlo2graph.graph.expansions import expand
 from hlo2graph.graph.needs import Need
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import BF16, F16, F32, PRED
+from hlo2graph.hlo.dtypes import BF16, F16, F32, PRED, S8, U8
 from hlo2graph.options import Options
 
 _NAME = "OpenVINO"
@@ -35,7 +35,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return expand(node)
         case "FFT" if not _is_power_of_two(node.output.shape[node.attrs["axis"]]):
             return expand(node)  # onnxruntime would need float64
-        case "Cast" if node.output.dtype == PRED:  # it gives false for NaN and negative integers
+        case "Cast" if node.output.dtype == PRED:  # it gives false for NaN and the lowest integer
             return ~g.Equal(node.inputs[0], 0)
         case "Cast" if data_type(node) in (F16, BF16) and node.inputs[0].op == "Cast":
             # It drops a pair of casts that would round.
@@ -80,6 +80,7 @@ RUNTIME = portable.RUNTIME.plus(
     name=_NAME,
     newest_opset=22,
     before=[_without_f64, integers.in_32_bits],
+    lacks=[table(("MatMulInteger ConvInteger", {S8, U8}))],  # they add up in f32
     special=[_special, integers.exactly],
     guards=[_keep],
 )
