@@ -54,6 +54,7 @@ def build(
         settings = optimize.Settings(
             strict=options.strict,
             keep_weights=target.keeps_weights,
+            keep_constants=target.keeps_constants,
             round_halves=options.precision == "source",
             has=target.has,
         )

@@ -139,11 +139,12 @@ def _part(method: Method) -> list[str]:
 
 
 def _docstring(graph: Graph, input_names: Sequence[str]) -> list[str]:
-    if not graph.output_names and graph.outputs:  # of a block, which says what it does to `x`
-        line = (
-            f'"""{_type(graph.inputs[0])} -> {_type(graph.outputs[0])}"""' if graph.inputs else ""
-        )
-        return [line] * (0 < len(line) <= LINE - len(2 * INDENT))
+    if graph.outputs and not graph.output_names:  # a block says what it makes of its first input
+        firsts = [
+            f"{name}: {_type(x)}" for name, x in zip(input_names, graph.inputs[:1], strict=False)
+        ]
+        lines = [f'"""{first} -> {_type(graph.outputs[0])}"""' for first in firsts]
+        return [line for line in lines if len(2 * INDENT + line) <= LINE]
     output_names = [identifier(name, "out") for name in graph.output_names]
     takes, gives = (
         [f"{name}: {_type(x)}" for name, x in zip(names, values, strict=False)]

@@ -159,6 +159,11 @@ def _fused(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Val
     if not isinstance(group, int) or (read := _read(steps)) is None:
         return None
     outer, cap, maskings, blanks = read
+    is_grouped = group != 1 and any(
+        step.view.source.rank > 4 or step.view.is_reordered for step in steps
+    )
+    if context().settings.keep_constants and (cap or is_grouped):
+        return None  # the mask would get another shape
     views = [factors[0], *(step.mask for step in maskings), *blanks]
     query, *arranged = found = [y for x in views if (y := heads.arranged(x, lead, rank))]
     key, value = (_for_each_head(heads, x) for x in factors[1:])

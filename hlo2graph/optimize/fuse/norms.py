@@ -9,7 +9,7 @@ import numpy as np
 from hlo2graph import graph as g
 from hlo2graph.graph import Ints, Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
-from hlo2graph.optimize.driver import Rules, is_private, may_fuse
+from hlo2graph.optimize.driver import Rules, context, is_private, may_fuse
 from hlo2graph.optimize.matching import (
     either,
     is_enclosed,
@@ -42,6 +42,8 @@ def layer_norm(node: Node) -> Value | None:
         shape = [size for digits in found.layout for size, _ in digits or [(1, 0)]]
         if not (bottom := found.reshaped(shape)) or not (axes := bottom.constant_axes):
             continue
+        if context().settings.keep_constants and len(shape) != len(found.shape):
+            continue  # the scale of a group would get another shape
         variance = summed(bottom)
         for factor, rest in top.each() if _is_epsilon(variance.number) else ():
             if not (y := factor.reshaped(shape)):
@@ -269,6 +271,8 @@ def batch_norm(node: Node) -> Value | None:
                     continue
                 (x, mean), (variance, epsilon) = centred.inputs, _with_epsilon(bottom)
                 if mean.value().traits.reduces or x.constant_axes:
+                    continue
+                if mean.source.traits.reduces and mean.source.rank > y.rank:  # of groups
                     continue
                 plain = rest.lone if rest.number == 1 else None
                 scale = plain.value() if plain else rest.times(g.constant(1, y.dtype))

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Value
-from hlo2graph.optimize.driver import is_kept
+from hlo2graph.optimize.driver import context, is_kept
 from hlo2graph.optimize.loops import scans, unroll
 from hlo2graph.optimize.simplify.constants import NODE_BYTES
 
@@ -18,6 +18,8 @@ _PRODUCTS = g.ops_where(lambda op: op.bilinear and not op.elementwise)
 
 
 def unstack(graph: Graph) -> Graph:
+    if context().settings.keep_weights:  # such a target keeps the scan, or takes it apart itself
+        return graph
     layers: dict[tuple[Value, int], dict[int, Value]] = {}  # two scans may share one stack
 
     def rule(node: Node) -> Value | Sequence[Value] | None:

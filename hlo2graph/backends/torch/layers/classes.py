@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from hlo2graph.backends.torch import source
@@ -19,7 +19,7 @@ from hlo2graph.backends.torch.python.skeletons import Skeleton
 from hlo2graph.names import Namespace
 
 Column = tuple[str, ...]  # a setting's value in each module of a class
-_ACRONYMS = {"Mlp": "MLP", "Ffn": "FFN", "Moe": "MoE"}
+_ACRONYMS = {"Mlp": "MLP", "Ffn": "FFN", "Moe": "MoE", "Self": "SelfAttention"}
 _LARGEST_FACTOR = 8  # by which one size is written in terms of another
 
 
@@ -64,31 +64,40 @@ class _Classes:
         found.modules.append(member)
         return found
 
-    def _declaration(self, member: Member) -> Declaration:
+    def _declaration(self, member: Member, loops: Container[int] = ()) -> Declaration:
         if member in self._tables:
             return (f"nn.Buffer(constants[{quoted('.'.join(member.path))}], persistent=False)",)
         if member.value is not None:
             return declarations.of_tensor(member)
         if known := self._model.layers.get(member) or self._calls.get(member):
             return known
-        inner = {name: self._declaration(each) for name, each in member.members.items()}
-        return declarations.of_container(member, inner, member in self._methods.chains)
+        is_chain = member in self._methods.chains
+        return declarations.of_container(member, self._inner(member), is_chain, loops)
+
+    def _inner(self, group: Member) -> dict[str, Declaration]:
+        return {name: self._declaration(each) for name, each in group.members.items()}
 
     def source(self, found: _Class) -> str:
         """Modules whose lists differ in more than their lengths need a class each after all."""
         alike: dict[Hashable, dict[Member, list[Declaration]]] = defaultdict(dict)
+        loops: dict[str, set[int]] = defaultdict(set)  # the runs of a list that some module repeats
+        for name, each in (item for module in found.modules for item in module.members.items()):
+            runs = declarations.runs(self._inner(each)) if each.is_list else []
+            loops[name].update(i for i, run in enumerate(runs) if len(run) > 1)
         for module in found.modules:
-            members = [self._declaration(each) for each in module.members.values()]
+            members = [self._declaration(x, loops[name]) for name, x in module.members.items()]
             alike[tuple(members)][module] = members
         names = [found.name, *(f"{found.name}_{i + 1}" for i in range(1, len(alike)))]
         return "\n\n\n".join(map(self._source, names, alike.values()))
 
     def _source(self, name: str, members: dict[Member, list[Declaration]]) -> str:
         modules, first = list(members), next(iter(members))
-        arguments = _Arguments([*first.members, *self._methods.written[first]])
+        lines = [list(zip(*x, strict=True)) for x in zip(*members.values(), strict=True)]
+        attributes = [*first.members, *self._methods.written[first]]
+        arguments = _Arguments(attributes, (alike for line in lines for alike in line))
         body = []
-        for member, *alike in zip(first.members, *members.values(), strict=True):
-            filled = tuple(arguments.filled(parts) for parts in zip(*alike, strict=True))
+        for member, line in zip(first.members, lines, strict=True):
+            filled = tuple(map(arguments.filled, line))
             body.append(source.assignment(member, declarations.text(filled)))
         functions = []
         for i, (title, method) in enumerate(self._methods.written[first].items()):
@@ -106,7 +115,10 @@ class _Classes:
             ]
             body += [f"{second} = {original}" for second, original in ways]
         for i, module in enumerate(modules):
-            settings = [Setting(argument, x[i]) for x, argument in arguments.names.items()]
+            settings, is_keyword = [], False
+            for column, argument in arguments.names.items():
+                is_keyword = is_keyword or not argument.endswith(("channels", "features"))
+                settings.append(Setting(argument, column[i], is_keyword=is_keyword))
             self._calls[module] = declarations.called(name, settings)
         parameters = [f"{name}: {_annotation(x)}" for x, name in arguments.names.items()]
         return source.module_class(name, parameters, body, functions)
@@ -115,16 +127,19 @@ class _Classes:
 class _Arguments:
     """Those of a class's constructor: one for each way in which its modules differ."""
 
-    def __init__(self, attributes: Sequence[str]) -> None:
+    def __init__(self, attributes: Sequence[str], parts: Iterable[Sequence[str | Setting]]) -> None:
         self.names: dict[Column, str] = {}
         self.kept: dict[Column, str] = {}  # as attributes, for the methods
         self._namespace, self._attributes = Namespace(first=2), Namespace(reserved=attributes)
+        self._wishes: dict[Column, list[str]] = defaultdict(list)
+        for alike in parts:
+            if isinstance(alike[0], Setting):
+                self._wishes[_column(alike)].append(alike[0].name)
 
-    def filled(self, parts: Sequence[str | Setting]) -> str | Setting:
-        if not isinstance(first := parts[0], Setting):
+    def filled(self, alike: Sequence[str | Setting]) -> str | Setting:
+        if not isinstance(first := alike[0], Setting):
             return first
-        column = tuple(part.value for part in parts if isinstance(part, Setting))
-        return replace(first, value=self._written(column, first.name))
+        return replace(first, value=self._written(_column(alike)))
 
     def number(self, column: Column, peers: Sequence[Forward]) -> Expression:
         if len(set(column)) == 1:
@@ -140,19 +155,29 @@ class _Arguments:
             self.kept[column] = self._attributes.claim(self._argument(column, wish))
         return f"self.{self.kept[column]}"
 
-    def _written(self, column: Column, wish: str) -> str:
+    def _written(self, column: Column) -> str:
         if len(set(column)) == 1:
             return column[0]
         for other, name in self.names.items() if column not in self.names else ():
             for factor in range(2, _LARGEST_FACTOR + 1) if _annotation(other) == "int" else ():
                 if tuple(str(factor * int(x)) for x in other) == column:
                     return f"{factor} * {name}"
+        wish, *others = self._wishes[column]
+        side, _, unit = wish.partition("_")
+        if side == "in" and f"out_{unit}" in others:
+            wish = unit
+        elif side == "out" and (wish in self._namespace or unit in self._namespace):
+            wish = f"hidden_{unit}"
         return self._argument(column, wish)
 
     def _argument(self, column: Column, wish: str) -> str:
         if column not in self.names:
             self.names[column] = self._namespace.claim(wish)
         return self.names[column]
+
+
+def _column(alike: Sequence[str | Setting]) -> Column:
+    return tuple(part.value for part in alike if isinstance(part, Setting))
 
 
 def _annotation(column: Column) -> str:
@@ -166,6 +191,8 @@ def _name(classes: Sequence[_Class]) -> None:
     alike: dict[str, list[_Class]] = defaultdict(list)
     for each in classes:
         words = Counter(_words(module)[-1] for module in each.modules)
+        if len(words) > 1:  # `AttentionNorm` and `FinalNorm` are a `Norm`
+            words = Counter(re.sub(".*(?=[A-Z][a-z])", "", word) for word in words.elements())
         alike[words.most_common(1)[0][0]].append(each)
     names = Namespace("", reserved=source.reserved(), first=2)
     for word, family in alike.items():

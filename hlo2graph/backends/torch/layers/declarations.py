@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -53,21 +53,34 @@ def of_tensor(member: Member) -> Declaration:
     return called(function, [*sizes, dtype_setting(member.value.dtype)])
 
 
-def of_container(group: Member, inner: dict[str, Declaration], is_chain: bool) -> Declaration:
-    """A module with no code of its own. `is_chain` says that it is called, as a Sequential."""
+def of_container(
+    group: Member, inner: dict[str, Declaration], is_chain: bool, loops: Container[int] = ()
+) -> Declaration:
+    """A module with no code of its own. `is_chain` says that it is called, as a Sequential.
+
+    Each run of equal items is written as a loop, if it has several or `loops` has its position.
+    """
     if group.is_list:
         items = [inner[name] for name in sorted(inner, key=int)]
         if is_chain:
             return "nn.Sequential(", *_listed(items), ")"
-        runs = [list(run) for _, run in itertools.groupby(items, text)]
-        if len(runs) == 1 < len(items):
+        found = runs(inner)
+        if len(found) == 1 and (len(items) > 1 or 0 in loops):
             return "nn.ModuleList(", *_repeated(items), ")"
-        items = [run[0] if len(run) == 1 else ("*(", *_repeated(run), ")") for run in runs]
+        items = [
+            ("*(", *_repeated(run), ")") if len(run) > 1 or i in loops else run[0]
+            for i, run in enumerate(found)
+        ]
         return "nn.ModuleList([", *_listed(items), "])"
     if not group.is_numbered and all(map(is_plain, inner)):
         return "Group(", *_listed([(f"{name}=", *each) for name, each in inner.items()]), ")"
     table = _listed([(f"{quoted(name)}: ", *each) for name, each in inner.items()])
     return "nn.ModuleDict({" if group.is_numbered else "Group(**{", *table, "})"
+
+
+def runs(items: dict[str, Declaration]) -> list[list[Declaration]]:
+    ordered = (items[name] for name in sorted(items, key=int))
+    return [list(run) for _, run in itertools.groupby(ordered, text)]
 
 
 def _repeated(run: Sequence[Declaration]) -> Declaration:

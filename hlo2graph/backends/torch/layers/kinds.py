@@ -202,6 +202,18 @@ def _norm(node: Node) -> Reading | None:
     return Reading("norm", called(module, settings), x, tensors)
 
 
+@_reads("GroupNormalization")
+def _group_norm(node: Node) -> Reading | None:
+    x, scale, _ = node.inputs
+    if not (tensors := _views(("weight", "bias"), node.inputs[1:])):
+        return None
+    epsilon = Setting("eps", setting(node, "epsilon"), DEFAULT_EPSILON)
+    sizes = _sized(groups=node.attrs["groups"], channels=scale.shape[0])
+    return Reading(
+        "norm", called("nn.GroupNorm", [*sizes, epsilon, dtype_setting(x.dtype)]), x, tensors
+    )
+
+
 @_reads("BatchNormalization")
 def _batch_norm(node: Node) -> Reading | None:
     x, *vectors = node.inputs

@@ -9,6 +9,7 @@ from hlo2graph.backends.torch.members import Member
 from hlo2graph.graph import Graph, Node, Value
 
 _LONGEST_TRIP = 16  # nodes: a call, and what follows it outside its module, such as an activation
+_OWN = {"module", "roles"}  # the attributes in which the calls of one loop may differ
 Slot = tuple[int, int]  # a node of a trip, and one of its inputs or outputs
 
 
@@ -66,7 +67,7 @@ def _links(
     before, own, links = _slots(last), _slots(trip), {}
     starts: dict[Slot, Value] = {}
     for i, (a, b) in enumerate(zip(last, trip, strict=True)):
-        attrs = b.attrs if i else b.attrs | {"module": a.attrs["module"]}
+        attrs = b.attrs if i else b.attrs | {key: a.attrs[key] for key in a.attrs.keys() & _OWN}
         types = [[(y.dtype, len(trip) > 1 and y.shape) for y in n.outputs] for n in (a, b)]
         if (a.op, a.attrs, len(a.inputs), types[0]) != (b.op, attrs, len(b.inputs), types[1]):
             return None

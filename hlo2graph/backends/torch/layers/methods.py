@@ -112,7 +112,9 @@ class _Body:
             self._copy(step.node)
 
     def _copy(self, node: Node, **changes: object) -> None:
-        self._emit(node.op, node.inputs, node.outputs, **node.attrs | changes).origin = node.origin
+        copy = self._emit(node.op, node.inputs, node.outputs, **node.attrs | changes)
+        if self._module is self._model.root:  # elsewhere, its scope would only repeat the module
+            copy.origin = node.origin
 
     def _emit(self, op: str, xs: Sequence[Value], ys: Sequence[Value], /, **attrs: object) -> Node:
         node = Node(op, tuple(map(self._value, xs)), attrs, [(y.dtype, y.shape) for y in ys], None)
@@ -126,19 +128,20 @@ class _Body:
         results = [y for y in step.makes if isinstance(y, Value)]
         graph = inner.graph(step.steps, results)
         fixed = self._model.uses.leaves
-        operands = sorted(inner.operands, key=lambda x: x in fixed or not dtypes.is_float(x.dtype))
+        operands = sorted(inner.operands, key=lambda x: x in fixed or x.dtype == dtypes.PRED)
         for i, x in enumerate(operands):
             inner.operands[x].name = self._parameter_name(x, i)
         method = Forward(replace(graph, inputs=tuple(map(inner.operands.get, operands))), inner)
         name = self._methods.add(step.home, method)
-        self._emit("Call", operands, results, module=step.home, method=name, sizes=method.sizes)
+        attrs = {"module": step.home, "method": name, "sizes": method.sizes}
+        self._emit("Call", operands, results, **attrs, roles=[x.name for x in method.graph.inputs])
 
     def _parameter_name(self, x: Value, position: int) -> str:
+        role = operand_role(x, self._model.uses.readers)
         if x in self._model.uses.unbound:
-            return "weight" if x.rank > 1 else "vector"
+            return role or ("weight" if x.rank > 1 else "bias")
         if not position:
             return "x" if dtypes.is_float(x.dtype) else "indices"
-        role = operand_role(x, self._model.uses.readers)
         return role or ("table" if x in self._model.uses.leaves else "context")
 
     # As a `Place`.

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from hlo2graph.backends.torch.layers.keys import TorchKeys
 from hlo2graph.backends.torch.layers.structure import Path, Structure, distinct
-from hlo2graph.backends.torch.layers.uses import Use, Uses
+from hlo2graph.backends.torch.layers.uses import MODULES, Use, Uses
 from hlo2graph.backends.torch.naming.parameters import dotted, outermost, scopes
 from hlo2graph.backends.torch.python.names import snake_case
 from hlo2graph.graph import Value
@@ -21,7 +21,6 @@ _POSITIONAL = re.compile(
 )
 _COLLECTIONS = {"params", "batch_stats", "variables", "state", "weights"}
 _ROLES = {"kernel", "weight", "w", "W", "embedding", "embeddings", "scale", "gamma", "g"}
-_MODULES = ("linear", "conv", "norm", "embedding")
 _NUMBERED = re.compile(r"(.*?[A-Za-z])[_-]?([0-9]{1,9})?")
 
 
@@ -50,7 +49,7 @@ def _with_weights(modules: dict[Use, Path]) -> Paths:
         if use.layer:
             paths[use] = path
         for i, x in enumerate(sorted(use.weights, key=lambda x: -x.rank)):
-            is_module = use.kind in _MODULES and x.const is not None
+            is_module = use.kind in MODULES and x.const is not None
             paths[x] = [*path, "bias" if i and x.rank == 1 else "weight"] if is_module else path
     return paths
 
@@ -90,7 +89,7 @@ def _by_scopes(uses: Uses) -> Paths:
     found = {use: scopes(use.node) for use in uses.all}
     start = outermost(list(found.values()))
     found = {use: path[start:] for use, path in found.items()}
-    main = [use for use in found if use.kind in _MODULES]
+    main = [use for use in found if use.kind in MODULES]
     counts = Counter(tuple(found[use]) for use in main)
     is_numbered = any(part[-1].isdigit() for path in counts for part in path)
     is_telling = is_numbered or 4 * len(counts) > 3 * len(main)
@@ -98,7 +97,7 @@ def _by_scopes(uses: Uses) -> Paths:
         return {}
     inner = {tuple(path[:depth]) for path in counts for depth in range(len(path))}
     for use, path in found.items():
-        is_whole = use.kind in _MODULES and counts[*path,] == 1 and tuple(path) not in inner
+        is_whole = use.kind in MODULES and counts[*path,] == 1 and tuple(path) not in inner
         if not (path and is_whole):
             path.append(use.kind)
     return _with_weights(distinct(found))

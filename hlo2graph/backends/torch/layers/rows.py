@@ -1,4 +1,4 @@
-"""Brings each dense layer to `x @ weight + bias`, on rows that keep the shape that they had.
+"""Brings each dense layer to `x @ weight + bias`, and drops the reshapes that torch does not need.
 
 torch's layers take any leading axes, so the reshapes that flatten them only hide that two blocks
 are alike.
@@ -7,6 +7,7 @@ are alike.
 from __future__ import annotations
 
 from hlo2graph import graph as g
+from hlo2graph.backends.torch.literals import is_range
 from hlo2graph.backends.torch.naming.parameters import viewed
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.transposes import merged
@@ -51,8 +52,12 @@ def kernel_on_the_right(node: Node) -> Value | None:
 
 
 @forms.on("Gather")
-def cast_after_lookup(node: Node) -> Value | None:
+def plain_lookup(node: Node) -> Value | None:
+    """An embedding's rows are cast after it, and positions are a range until it has read them."""
     table, indices = node.inputs
+    if indices.const is not None and indices.rank > 1 and is_range(indices.const.ravel()):
+        flat = g.Reshape(indices, shape=[indices.const.size])
+        return g.Reshape(g.apply(node, table, flat)[0], shape=node.output.shape)
     if table.op == "Cast" and table.inputs[0].const is not None and indices.rank:
         return g.cast(g.apply(node, table.inputs[0], indices)[0], table.dtype)
     return None
@@ -105,6 +110,37 @@ def bias_before_heads(node: Node) -> Value | None:
         fits = y.shape[y.rank - len(own) :] == own and sizes.product(own) == features
         if fits and viewed(bias).const is not None and is_private(y) and is_private(product):
             return g.Reshape(product + g.Reshape(bias, shape=[features]), shape=node.output.shape)
+    return None
+
+
+@rows.on("Reshape")
+def needless_split(node: Node) -> Value | None:
+    """Reshape(Transpose(Reshape(x))) -> Reshape(Transpose(x)), if each axis of x moves whole."""
+    match node.inputs:
+        case [Value("Transpose", [Value("Reshape", [x]) as split], {"perm": perm}) as turned]:
+            runs = sizes.reshape_runs(x.shape, split.shape)
+            if not runs or any(len(old) > 1 for old, _ in runs) or not is_private(turned):
+                return None
+            runs = sorted(runs, key=lambda run: perm.index(run[1][0]))
+            moved = [axis for _, new in runs for axis in new]
+            if moved == [axis for axis in perm if axis in moved]:
+                order = [old[0] for old, _ in runs]
+                for axis in sorted(set(range(x.rank)) - set(order)):
+                    order.insert(axis, axis)
+                return g.Reshape(g.Transpose(x, perm=order), shape=node.output.shape)
+    return None
+
+
+@rows.on("Transpose")
+def heads_before_rotation(node: Node) -> Value | None:
+    """A rotary embedding that takes positions for a batch moves to where the heads come first."""
+    match node.inputs, node.attrs["perm"]:
+        case [Value("Reshape", [Value("RotaryEmbedding", [x, *tables]) as y]) as z], (0, 2, 1, 3):
+            fits = x.shape[1:] == (z.shape[2], 1, z.shape[3]) and tables[0].shape[0] == x.shape[0]
+            if fits and is_private(y) and is_private(z):
+                heads = g.Transpose(g.Reshape(x, shape=z.shape), perm=(0, 2, 1, 3))
+                tables = [g.Reshape(t, shape=(*z.shape[:2], t.shape[2])) for t in tables]
+                return g.RotaryEmbedding(heads, *tables, **y.attrs)
     return None
 
 

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from hlo2graph.backends.torch.layers.uses import Use, Uses
+from hlo2graph.backends.torch.layers.uses import MODULES, Use, Uses
 from hlo2graph.graph import Node, Value
 
 Path = list[str]
@@ -27,7 +27,11 @@ class Unit:
 
     @property
     def form(self) -> Hashable:
-        return tuple((use.kind, use.sources[0].shape if use.sources else ()) for use in self.uses)
+        return tuple(
+            (use.kind, use.sources[0].shape if use.sources else ())
+            for use in self.uses
+            if use.kind in MODULES or len(self.uses) == 1
+        )
 
     def of_kind(self, kind: str) -> list[Use]:
         return [use for use in self.uses if use.kind == kind]
@@ -109,7 +113,10 @@ class Structure:
         loose = [parts[0][0] for _, parts in runs if len(parts) == 1]
         paths = self._within(loose, is_model=True)
         lists = [parts for _, parts in runs if len(parts) > 1]
-        for name, parts in zip(_numbered(["layers"] * len(lists)), lists, strict=True):
+        names = _numbered(["layers"] * len(lists))
+        if [any(map(self._attends_across, parts[0])) for parts in lists] == [False, True]:
+            names = ["encoder_layers", "decoder_layers"]
+        for name, parts in zip(names, lists, strict=True):
             for i, part in enumerate(parts):
                 inner = self._within(part)
                 is_layer = len(inner) == 1 and part[0].uses[0].layer is not None
@@ -157,17 +164,25 @@ class Structure:
         for unit, title in zip(units, _numbered(titles), strict=True):
             roles = self._roles(unit) if title else {}
             for use in unit.uses:
-                role = roles.get(use, f"shortcut_{use.kind}" if use in unit.shortcut else use.kind)
+                role = roles.get(use, use.kind)
+                if use in unit.shortcut:
+                    role = "shortcut" if use is unit.shortcut[0] else f"shortcut_{role}"
                 is_beside = roles and use.kind == "norm"
                 paths[use] = [f"{title}_norm"] if is_beside else [title, role] if title else [role]
-        if is_model and (last := self._uses.all[-1]).kind == "linear" and len(self._uses.all) > 2:
+        if is_model and self.repeated and (last := self._uses.all[-1]).kind == "linear":
             paths |= {last: ["head"]} if paths.get(last) == ["linear"] else {}
         return distinct(paths)
 
     def _title(self, unit: Unit, needs_one: bool) -> str:
         if roles := self._roles(unit):
-            return "attention" if "o_proj" in roles.values() else "mlp"
+            kind = "attention" if "o_proj" in roles.values() else "mlp"
+            return f"cross_{kind}" if self._attends_across(unit) else kind
         return "block" if needs_one and len(unit.uses) > 1 else ""
+
+    def _attends_across(self, unit: Unit) -> bool:
+        """Whether its queries and its keys come from different layers."""
+        ends = [use.node for use, role in self._roles(unit).items() if role in ("q_proj", "k_proj")]
+        return len({max(self._latest.get(x, -1) for x in node.inputs) for node in ends}) > 1
 
     def _roles(self, unit: Unit) -> dict[Use, str]:
         dense = unit.of_kind("linear")

@@ -17,6 +17,7 @@ from hlo2graph.backends.torch.naming.parameters import viewed
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.hlo import dtypes
 
+MODULES = ("linear", "conv", "norm", "embedding")
 _DEEPEST = 8  # steps of arithmetic on weights alone that each of their readers repeats
 _KERNELS = {"MatMul": "linear", "Gemm": "linear", "Conv": "conv", "ConvTranspose": "conv"}
 _ARITHMETIC = {"Mul": "scale", "Div": "scale", "Add": "bias", "Sub": "bias"}
@@ -27,7 +28,7 @@ class Use:
     """What one module holds: a layer, or else the weights that `node` is the first to read."""
 
     node: Node
-    kind: str  # "linear", "conv", "norm" or "embedding", or for a lone tensor "scale" or the like
+    kind: str  # one of `MODULES`, or for a lone tensor "scale" or the like
     layer: Reading | None = None
     weights: list[Value] = field(default_factory=list)
 
@@ -51,6 +52,7 @@ class Uses:
         kernels = {viewed(n.inputs[1]) for n in self.nodes if n.op in _KERNELS}
         floats = [x for x in graph.inputs if dtypes.is_float(x.dtype)]
         self.unbound = [x for x in floats if x in kernels and _is_kernel(x, self.readers)]
+        self._activations = [x for x in floats if x.rank > 1]
         if self.unbound:
             self.unbound += [x for x in floats if x.rank == 1]
         # For each value that is cheap to compute from these alone: those that it reads.
@@ -118,6 +120,8 @@ class Uses:
             return bool(views) and all(view.source.name for view in trained)
         if not views:  # in halves, the norm's scale follows a cast
             return not self.unbound and all(n.op != "Cast" for n in self.readers[node.output])
+        if reading.kind == "embedding" and _is_of_angles(views["weight"].source):
+            return False
         return reading.kind == "norm" or _is_stored(views["weight"].source)
 
     def _in_order(self) -> Iterator[Use]:
@@ -125,7 +129,7 @@ class Uses:
         seen = {x for use in layers for x in use.sources}
         work = [node for node in self.nodes if self.is_work(node) and node not in self.calls]
         readers = Counter(x for node in work for x in self.leaves_of(node))
-        after_a_layer: set[Value] = set()
+        after_a_layer = set(self._activations)
         for node in self.nodes:
             if (
                 node in self.calls
@@ -147,7 +151,7 @@ class Uses:
         if x.name or self.is_named:
             return bool(x.name)
         if any(x in self.leaves.get(y, ()) for y in _kernel_operands(node)):
-            return x.dtype != dtypes.PRED
+            return x.dtype != dtypes.PRED and not (node.op == "Gather" and _is_of_angles(x))
         if not dtypes.is_float(x.dtype) or not is_after_a_layer:
             return False
         is_vector = sum(size != 1 for size in x.shape) == 1
@@ -168,6 +172,11 @@ class Uses:
 
 def _is_stored(x: Value) -> bool:
     return bool(x.name) or not literals.is_literal(np.asarray(x.const))
+
+
+def _is_of_angles(table: Value) -> bool:
+    """A table of sines and cosines starts with the angle 0."""
+    return table.const is not None and set(np.unique(table.const[:1])) in ({1}, {0, 1})
 
 
 def _is_kernel(x: Value, readers: dict[Value, list[Node]]) -> bool:

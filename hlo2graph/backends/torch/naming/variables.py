@@ -32,12 +32,20 @@ _FOLLOWERS = {
     *("Relu", "Gelu", "Silu", "Tanh", "Clip", "BatchNormalization"),
 }
 _LONGEST_WAY = 4  # views
-_OPERANDS = {"Attention": ("query", "key", "value", "mask"), "RotaryEmbedding": ("", "cos", "sin")}
+_OPERANDS = {
+    "Attention": ("query", "key", "value", "mask"),
+    "RotaryEmbedding": ("", "cos", "sin"),
+    "BatchNormalization": ("", "scale", "bias", "mean", "variance"),
+    "LayerNormalization": ("", "scale", "bias"),
+    "RMSNormalization": ("", "scale"),
+    "Conv": ("", "kernel", "bias"),
+    "DynamicUpdateSlice": ("cache", "", "position", "position"),
+}
 # The result of a module, by the last word of its name.
 _RESULTS = {
     "q|wq|q_proj|to_q|query": "query", "k|wk|k_proj|to_k|key": "key",
     "v|wv|v_proj|to_v|value": "value", ".*qkv.*|c_attn": "qkv", "gate(_proj)?": "gate",
-    "downsample|shortcut.*|.*_proj_shortcut": "shortcut", ".*head|logits": "logits",
+    "downsample|.*shortcut.*": "shortcut", ".*head|logits": "logits",
 }  # fmt: skip
 _SAYS_NOTHING = re.compile(
     r"(out|output|result|Identity)?[\d_]*|layers?|blocks?|stages?|h|params|self"
@@ -92,6 +100,9 @@ class Wishes:
         return name or plain, Claim.LENT if name and x.op not in _FOLLOWERS else Claim.NONE
 
     def _note_roles(self, node: Node) -> None:
+        for x, role in zip(node.inputs, node.attrs.get("roles", ()), strict=False):
+            if role in ("cos", "sin", "mask", "position"):
+                self._given[x] = role
         if node.op == "Each" or (
             node.op == "Call" and node.inputs[:1] and node.inputs[0].op in _NOUNS
         ):
@@ -114,7 +125,10 @@ class Wishes:
     def _give(self, values: Sequence[Value], *roles: str) -> None:
         for x, role in zip(values, roles, strict=False):
             self._given[x] = role
-            while x.op in ("Reshape", "Transpose") and self._uses[x := x.inputs[0]] == 1:
+            while (
+                x.op in ("Reshape", "Transpose", "RotaryEmbedding")
+                and self._uses[x := x.inputs[0]] == 1
+            ):
                 self._given[x] = role
 
 
@@ -123,7 +137,7 @@ def _called(node: Node, y: Value) -> tuple[str, Claim]:
     word = _last_word(list(node.attrs["module"].path))
     name = next((name for form, name in _RESULTS.items() if re.fullmatch(form, word)), "")
     if y is not node.output:
-        return "state", Claim.NONE
+        return "cache" if "cache" in node.attrs.get("roles", ()) else "state", Claim.LENT
     return (name, Claim.LENT) if name else ("x", Claim.NONE)
 
 

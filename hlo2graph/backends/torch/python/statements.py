@@ -142,7 +142,13 @@ def _absorb(statement: Statement, sources: list[Statement]) -> list[Statement]:
 def _fits(x: Variable, target: Variable, is_layer: bool, width: int, added: int) -> bool:
     if x.bulk == Bulk.TRIVIAL and is_layer:
         return width + added <= _WIDTH or added <= _WIDTH // 4
-    if x.claim == Claim.FIRM and x.bulk > Bulk.TRIVIAL and x.shape != target.shape:
+    is_same_role = x.name == target.name != "x" and x.bulk == Bulk.PLAIN
+    if (
+        x.claim == Claim.FIRM
+        and x.bulk > Bulk.TRIVIAL
+        and x.shape != target.shape
+        and not is_same_role
+    ):
         return False  # the output of a residual block, say
     if x.bulk == Bulk.LAYER and target.bulk < Bulk.LAYER:
         return width <= _WIDTH // 2 and width + added <= _WIDTH  # an activation, or a residual

@@ -32,12 +32,20 @@ _IN_TORCH = """Abs Sign Floor Ceil Round Sqrt Rsqrt Exp Expm1 Log Log1p Sin Cos 
     Atan2 Tanh Asinh Acosh Atanh Erf Erfc Sigmoid IsNaN"""
 _FUNCTIONS = {op: f"torch.{op.lower()}" for op in _IN_TORCH.split()}
 _FUNCTIONS |= {"Relu": "F.relu", "Silu": "F.silu", "Sinh": "sinh", "Cosh": "cosh"}
+_FUNCTIONS |= {op: f"F.{op.lower()}" for op in ("HardSwish", "HardSigmoid", "Softplus")}
 _CASTS = {F32: "float", F64: "double", F16: "half", BF16: "bfloat16", S32: "int", S64: "long"}
 
 
 @spells(*_FUNCTIONS)
 def _function(w: Writer, node: Node) -> Expression:
     return call(_FUNCTIONS[node.op], *w.tensors(node.inputs))
+
+
+@spells("LeakyRelu", "Elu")
+def _with_a_slope(w: Writer, node: Node) -> Expression:
+    function, usual = ("F.elu", "1.0") if node.op == "Elu" else ("F.leaky_relu", "0.01")
+    alpha = literals.number(node.attrs["alpha"], node.output.dtype)
+    return call(function, *w.tensors(node.inputs), *[alpha] * (alpha != usual))
 
 
 @spells("Gelu")

@@ -131,6 +131,15 @@ def _normalization(w: Writer, node: Node) -> Expression:
     return call("F.layer_norm", x, shape, *weights, eps=eps)
 
 
+@spells("GroupNormalization", bulk=Bulk.LAYER)
+def _group_norm(w: Writer, node: Node) -> Expression:
+    (x, *weights), epsilon = w.tensors(node.inputs), setting(node, "epsilon")
+    if _is_one(node.inputs[1]) and g.scalar(node.inputs[2]) == 0:
+        weights = []
+    eps = None if epsilon == DEFAULT_EPSILON else epsilon
+    return call("F.group_norm", x, node.attrs["groups"], *weights, eps=eps)
+
+
 @spells("BatchNormalization", bulk=Bulk.LAYER)
 def _batch_norm(w: Writer, node: Node) -> Expression:
     x, scale, bias, mean, variance = w.tensors(node.inputs)
@@ -149,4 +158,15 @@ def _attention(w: Writer, node: Node) -> Expression:
         isinstance(features, int) and abs(node.attrs["scale"] * features**0.5 - 1) <= rounding
     )
     xs = w.tensors(node.inputs)
-    return call("F.scaled_dot_product_attention", *xs, scale=None if is_usual else scale)
+    return call(
+        "F.scaled_dot_product_attention",
+        *xs,
+        scale=None if is_usual else scale,
+        enable_gqa=node.inputs[0].shape[1] != node.inputs[1].shape[1] or None,
+    )
+
+
+@spells("RotaryEmbedding")
+def _rotary(w: Writer, node: Node) -> Expression:
+    function = "rotate_pairs" if node.attrs["interleaved"] else "rotate_halves"
+    return call(function, *w.tensors(node.inputs))

@@ -87,7 +87,11 @@ def trace(model: Any, args: tuple[Any, ...]) -> Module:
         for port, x in zip(inputs, tensors.values(), strict=True)
         if port.leaf is not None
     }
-    return replace(module, form="PyTorch module", producer="PyTorch/XLA", recorded_inputs=examples)
+    used = dict(weights.values())
+    entries = {k: x for k, x in model.state_dict().items() if isinstance(x, torch.Tensor)}
+    kept = {k: used[k] if k in used else as_array(x, k).copy() for k, x in entries.items()}
+    module = replace(module, recorded_inputs=examples, state_dict=kept)
+    return replace(module, form="PyTorch module", producer="PyTorch/XLA")
 
 
 def _on_device(tensors: list[Any]) -> list[Any]:
