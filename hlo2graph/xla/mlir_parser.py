@@ -96,7 +96,8 @@ def _bytecode_error(error: ir.MLIRError, source: bytes) -> ConversionError:
         return versions.newer_file(_first(error), "export it as text")
     return ConversionError(
         f"this MLIR bytecode is cut off, damaged or from another version of MLIR: {_first(error)}",
-        fix="copy the file again, or export it as text or as a portable StableHLO artifact",
+        fix="export it as text or with jax.export: plain bytecode is sure to load only in the "
+        f"jaxlib that wrote it, and this is {versions.installed()}. Or else copy the file again",
     )
 
 
