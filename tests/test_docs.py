@@ -1,4 +1,4 @@
-"""Runs the examples of the README and of docs/, page by page, in a folder with a copy of golden/.
+"""Runs the examples of the README and of docs/, each page beside copies of golden/ and examples/.
 
 A `python` block runs in its page's namespace. In a `console` block each `$ ` command must succeed,
 or must fail where the output shown below it has an `error:` line. A comment on the line before a
@@ -69,7 +69,8 @@ def scratch(tmp_path, monkeypatch):
     """An empty working folder. What an example imports from it or sets is undone afterwards."""
     import jax
 
-    shutil.copytree(ROOT / "golden", tmp_path / "golden")
+    for folder in ("golden", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     modules, x64 = set(sys.modules), jax.config.jax_enable_x64
