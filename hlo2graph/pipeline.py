@@ -33,7 +33,7 @@ class Result:
 
 
 def lower(module: Module) -> Graph:
-    return lowering.lower(transforms.apply(closed_over.require_values(module)))
+    return lowering.lower(transforms.apply(module))
 
 
 def passes(target: Target) -> list[optimize.Pass]:
