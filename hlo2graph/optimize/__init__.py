@@ -28,6 +28,7 @@ from hlo2graph.optimize.fuse import (
     softmax,
 )
 from hlo2graph.optimize.loops import (
+    all_trips,
     carried_indices,
     carried_values,
     counters,
@@ -38,6 +39,7 @@ from hlo2graph.optimize.loops import (
 )
 from hlo2graph.optimize.simplify import (
     algebra,
+    bits,
     broadcasts,
     constants,
     early_slices,
@@ -60,7 +62,7 @@ __all__ = ["PASSES", "Pass", "Settings", "optimize"]
 _SHAPES = Rules(reshapes.merging, broadcasts.rules)
 _FOLDING = Rules(constants.rules, _SHAPES)
 _SIMPLE = Rules(_FOLDING, algebra.rules, ranges.rules, products.outer_products)
-_NUMERICAL = Rules(indices.rules, small_steps.rules, small_steps.shapes, counters.rules)
+_NUMERICAL = Rules(indices.rules, bits.rules, small_steps.rules, small_steps.shapes, counters.rules)
 _CURVES = Rules(activations.rules, rectifiers.rules, softmax.rules)
 _LOOPS = ("While", "For")
 _MOVES = ("Transpose", "Reshape")
@@ -102,6 +104,8 @@ PASSES: list[Pass] = [
     # Fewer kernels for numerical code.
     unless_trained(Pass("short loops", unroll.short_loops, ["For"])),
     unless_trained(sweep("small steps", _SIMPLE, _NUMERICAL)),
+    unless_trained(Pass("unrolled bodies", loop_bodies.tidy, _LOOPS)),
+    unless_trained(sweep("all trips", all_trips.rules)),
     unless_trained(Pass("tables", tables.tabulate, ["ArgMax", "ArgMin", "Cast"])),
     # Short integers, once nothing else will move or fold their weights.
     sweep(

@@ -11,13 +11,14 @@ import onnx_ir as ir
 from hlo2graph import graph as g
 from hlo2graph.backends.onnx.writer import Writer, element_type, spells
 from hlo2graph.graph import Ints, Node, Size, sizes
+from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, S64, DType
 
 X = ir.Value
 
 
-@spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat", "Gather")
+@spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat")
 @spells("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "BatchNormalization")
 def as_it_is(w: Writer, node: Node, *inputs: X, **attrs: Any) -> X:
     return w.op(node.op, *inputs, **attrs)
@@ -190,6 +191,13 @@ def top_k(w: Writer, node: Node, x: X, *, axis: int, k: Size, largest: bool) -> 
     values, indices = w.ops("TopK", [x, w.vector([k])], 2, axis=axis, largest=int(largest))
     w.values[x, indices, axis] = values
     return indices
+
+
+@spells("Gather")
+def gather(w: Writer, node: Node, x: X, indices: X, *, axis: int) -> X:
+    """onnxruntime's Gather copies each element as a block, which takes five times as long."""
+    of_vectors = all(y.rank == 1 for y in node.inputs) and not is_small(node.output)
+    return w.op("GatherElements" if of_vectors else "Gather", x, indices, axis=axis)
 
 
 @spells("GatherElements")

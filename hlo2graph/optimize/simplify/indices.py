@@ -113,6 +113,15 @@ def run_of_rows(node: Node) -> Value | None:
     return g.Reshape(g.narrow(x, axis, first, first + rows.size), shape=node.output.shape)
 
 
+@rules.on("Gather")
+def column_of_indices(node: Node) -> Value | None:
+    """x[i[:, None]] -> x[i][:, None], since that axis is dropped next."""
+    match node.inputs:
+        case [x, Value("Reshape", [at])] if x.rank == at.rank == 1 and not is_small(at):
+            return g.Reshape(g.Gather(x, at, axis=0), shape=node.output.shape)
+    return None
+
+
 def _written(x: Value, update: Value, starts: dict[int, int]) -> Value:
     """`x` with a window replaced, as a concatenation along each axis in turn."""
     if not starts:

@@ -24,7 +24,7 @@ from hlo2graph.optimize.matching import LIGHT, is_light
 from hlo2graph.optimize.simplify import moves
 
 # These round correctly, so an element's result does not depend on its place in the vector.
-_MERGED = {
+ROUND_ALIKE = {
     *("Add", "Sub", "Mul", "Div", "Neg", "Abs", "Max", "Min", "Relu", "Floor", "Ceil", "Cast"),
     *("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "IsNaN", "Where"),
     *("Not", "And", "Or", "Xor", "BitwiseAnd", "BitwiseOr", "BitwiseXor"),
@@ -138,7 +138,7 @@ class Plan:
                 self.shares[node.output] = price / max(1, reads[node.output])
                 continue
             self.loose.update(_reads(node))
-            if node.op in _MERGED and is_light(node.output):
+            if node.op in ROUND_ALIKE and is_light(node.output):
                 kinds = [(x.dtype, self._first_op(x)) for x in node.inputs]
                 alike[level, node.op, node.output.dtype, *kinds].append(node)
         self.groups = [Group(run) for same in alike.values() for run in _runs(same) if run[1:]]
@@ -149,7 +149,7 @@ class Plan:
 
     def _first_op(self, x: Value) -> str:
         first = self.elements.owners(self.elements[x].ravel()[:1])
-        return first[0].op if first[0].op in _MERGED or first[0].const is not None else ""
+        return first[0].op if first[0].op in ROUND_ALIKE or first[0].const is not None else ""
 
     def chosen(self) -> list[Group]:
         """Merge all, drop each group that costs more than it saves, then each such family."""

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Size, Value, sizes
-from hlo2graph.graph.evaluate import known_sizes
+from hlo2graph.graph.evaluate import SMALL, known_sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import PRED, S32, S64, DType
 from hlo2graph.optimize.driver import Rules, context, gave_up, is_kept
@@ -37,27 +39,47 @@ def _derived(x: Value, depth: int) -> tuple[Size, Size] | None:
         if values.size == 1:
             return values.item(), values.item()
         return (values.min(), values.max()) if x.const is not None else None
+    if x.node is None:
+        return None
     if x.op == "Range":
         return 0, x.shape[0] - 1
     if x.traits.locates:
         return 0, x.inputs[0].shape[x.attrs["axis"]] - 1
-    if x.op == "Cast" and x.inputs[0].dtype == PRED:
-        return 0, 1
-    if x.op == "BitwiseAnd" and isinstance(mask := g.scalar(x.inputs[1]), int) and mask >= 0:
-        return 0, mask
-    if x.op == "Cast" or (x.node and x.traits.moves and len(x.node.data) == 1):
-        return bounds(x.inputs[0], depth) if dtypes.is_integer(x.inputs[0].dtype) else None
-    if x.op not in ("Add", "Sub", "Mul", "Max", "Min", "Where"):
-        return None
-    (a, b), (c, d) = (bounds(y, depth) for y in x.inputs[-2:])
+    if x.op == "Cast" and not dtypes.is_integer(x.inputs[0].dtype):
+        return (0, 1) if x.inputs[0].dtype == PRED else None
+    if x.op == "Cast" or (x.traits.moves and len(x.node.data) == 1):
+        return bounds(x.inputs[0], depth)
     if x.op in ("Add", "Sub"):
+        (a, b), (c, d) = (bounds(y, depth) for y in x.inputs)
         return (a + c, b + d) if x.op == "Add" else (a - d, b - c)
-    if not sizes.is_static((a, b, c, d)):
+    if not (x.op in _ENDS or x.traits.moves) or len(x.inputs) > SMALL:
         return None
-    a, b, c, d = sizes.static((a, b, c, d))
-    if x.op == "Mul":
-        return min(corners := (a * c, a * d, b * c, b * d)), max(corners)
-    return (max if x.op == "Max" else min)(a, c), (min if x.op == "Min" else max)(b, d)
+    ends = [end for y in x.node.data for end in bounds(y, depth)]
+    if not sizes.is_static(tuple(ends)):
+        return None
+    return _ENDS.get(x.op, _hull)(*sizes.static(tuple(ends)))
+
+
+def _hull(*ends: int) -> tuple[int, int]:
+    return min(ends), max(ends)
+
+
+def _quotient(top: int, bottom: int) -> int:
+    return top // bottom if top >= 0 else -(-top // bottom)
+
+
+# From the ends of the operands, a to b, c to d and e to f, those of the result.
+_ENDS: dict[str, Callable[..., tuple[int, int] | None]] = {
+    "Neg": lambda a, b: (-b, -a),
+    "Mul": lambda a, b, c, d: _hull(a * c, a * d, b * c, b * d),
+    "Max": lambda a, b, c, d: (max(a, c), max(b, d)),
+    "Min": lambda a, b, c, d: (min(a, c), min(b, d)),
+    "Clip": lambda a, b, c, d, e, f: (min(max(a, c), e), min(max(b, d), f)),
+    "Div": lambda a, b, c, d: (_quotient(a, c), _quotient(b, c)) if c == d > 0 else None,
+    "Rem": lambda a, b, c, d: (max(min(a, 0), 1 - d), min(max(b, 0), d - 1)) if c > 0 else None,
+    "BitwiseAnd": lambda a, b, c, d: (0, d) if c >= 0 else (0, b) if a >= 0 else None,
+    "ShiftRight": lambda a, b, c, d: (a >> c, b >> c) if 0 <= c == d < 64 else None,
+}
 
 
 def _cannot_wrap(ends: tuple[Size, Size], dtype: DType) -> bool:
@@ -101,6 +123,26 @@ def settled_comparison(node: Node) -> Value | None:
     if _at_most(a, b, strictly):
         return g.full(node.output.shape, True, PRED)
     return g.full(node.output.shape, False, PRED) if _at_most(b, a, 1 - strictly) else None
+
+
+@rules.on("Equal")
+def never_equal(node: Node) -> Value | None:
+    a, b = node.inputs
+    if dtypes.is_integer(a.dtype) and (_at_most(a, b, 1) or _at_most(b, a, 1)):
+        return g.full(node.output.shape, False, PRED)
+    return None
+
+
+@rules.on("Div", "Rem")
+def settled_quotient(node: Node) -> Value | None:
+    """Such as the quotient and the remainder of what is below the divisor."""
+    (x, divisor), y = node.inputs, node.output
+    if not dtypes.is_integer(y.dtype):
+        return None
+    if node.op == "Rem" and sizes.never_negative(bounds(x)[0]) and _at_most(x, divisor, 1):
+        return g.Expand(x, shape=y.shape)
+    low, high = bounds(y)
+    return g.full(y.shape, low, y.dtype) if low == high else None
 
 
 @rules.on("ShiftRight")

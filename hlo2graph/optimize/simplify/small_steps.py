@@ -36,29 +36,19 @@ def opposite_branch(node: Node) -> tuple[Value, ...] | None:
     return g.apply(node, *condition.inputs, graphs=node.graphs[::-1])
 
 
-@rules.on("Abs")
+@rules.on("Abs", "Relu")
 def never_negative(node: Node) -> Value | None:
-    (x,) = node.inputs
-    return x if dtypes.is_integer(x.dtype) and sizes.never_negative(bounds(x)[0]) else None
+    return node.inputs[0] if _has_no_sign(node.inputs[0]) else None
 
 
-@rules.on("BitwiseOr")
-def rotation(node: Node) -> Value | None:
-    """x << r | x >> (width - r) -> x * 2**r + (x >> ...): runtimes vectorise arithmetic better."""
-    for left, right in either(node, "BitwiseOr"):
-        match left, right:
-            case Value("ShiftLeft", [x, up]), Value("ShiftRight", [y, down]) if x is y:
-                r, rest, width = number(up), number(down), dtypes.bits(x.dtype)
-                if r and rest and r + rest == width == 32 and dtypes.is_unsigned(x.dtype):
-                    return x * (1 << int(r)) + right
-    return None
-
-
-@rules.on("BitwiseAnd")
-def all_bits(node: Node) -> Value | None:
-    found, dtype = with_number(node.output, "BitwiseAnd"), node.output.dtype
-    ones = -1 if dtypes.is_signed(dtype) else dtypes.limits(dtype)[1]
-    return found[0] if found and found[1] == ones else None
+def _has_no_sign(x: Value) -> bool:
+    """Whether no element is below 0, nor is -0."""
+    if dtypes.is_integer(x.dtype):
+        return sizes.never_negative(bounds(x)[0])
+    if (found := with_number(x, "Mul")) and found[1] > 0 and found[0].op == "Cast":
+        source = found[0].inputs[0]
+        return dtypes.is_integer(source.dtype) and _has_no_sign(source)
+    return False
 
 
 @rules.on("Equal")
@@ -92,12 +82,13 @@ def choice_as_logic(node: Node) -> Value | None:
 
 
 @rules.on("Add")
-def zero_after_a_sum(node: Node) -> Value | None:
-    """Adding 0 only turns -0 into 0, and no sum with another number is -0."""
+def needless_zero(node: Node) -> Value | None:
+    """Adding 0 only turns -0 into 0. No square is -0, nor a sum with another number."""
     for x, zero in either(node, "Add"):
-        is_sum = x.op in ("Add", "Sub") and x.dtype in (F32, F64)
-        if is_sum and number(zero) == 0 and any(abs(number(y) or 0) >= 1 for y in x.inputs):
-            return x
+        if x.dtype in (F32, F64) and number(zero) == 0:
+            is_sum = x.op in ("Add", "Sub") and any(abs(number(y) or 0) >= 1 for y in x.inputs)
+            if is_sum or (x.op == "Mul" and len({*x.inputs}) == 1) or _has_no_sign(x):
+                return x
     return None
 
 

@@ -25,6 +25,18 @@ def test_all_four_kinds(lengths, dtype):
     assert_matches_xla(transforms, *parts)
 
 
+@pytest.mark.parametrize(
+    ("length", "dtype"), [(67, "f"), (4100, "f"), (521, "d"), (2 * 1031, "f"), (3**9, "f")]
+)
+def test_long_transforms_of_other_lengths_keep_their_digits(length, dtype):
+    def transforms(real, imag):
+        return jnp.fft.fft(real, axis=0), jnp.fft.ifft(jax.lax.complex(real, imag), axis=0) * length
+
+    parts = np.random.default_rng(0).normal(size=(2, length, 2)).astype(dtype)
+    roundings = 30 * np.finfo(dtype).eps * length**0.5  # of a typical element of the result
+    assert assert_matches_xla(transforms, *parts, atol=roundings).ByteSize() < 100_000
+
+
 def test_a_dynamic_batch():
     x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("b, 12"), np.float32)
     assert_matches_xla(jax.export.export(jax.jit(lambda x: jnp.fft.irfft(jnp.fft.rfft(x) * 1j)))(x))

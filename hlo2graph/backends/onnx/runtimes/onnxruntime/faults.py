@@ -47,10 +47,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             power = g.ReduceMean(g.Pow(x, 2), axes=range(axis, x.rank), keepdims=True)
             return x / g.Sqrt(power + node.attrs["epsilon"]) * scale
         case "FFT" if opset >= 17:  # its DFT loses three digits unless the length is a power of two
-            size = node.output.shape[node.attrs["axis"]]
-            if isinstance(size, int) and size & (size - 1) == 0:
-                return None
-            if isinstance(size, int):
+            if isinstance(node.output.shape[node.attrs["axis"]], int):  # and even then it is slower
                 return expand(node)
             return None if dtype == F64 else computed_in(node, F64)
     return None

@@ -1,0 +1,1 @@
+"""Samplers, solvers, filters and simulators, beside XLA and jax2onnx."""
