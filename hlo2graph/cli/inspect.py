@@ -67,8 +67,20 @@ def _print_summary(report: Report) -> None:
         ["producer", report["producer"] or "not recorded"],
         ["size", " in ".join(sizes)],
     ]
-    if report["devices"] > 1:
+    if mesh := report["mesh"]:
+        kind = "already partitioned" if mesh["partitioned"] else "code for each device"
         rows.append(["devices", report["devices"]])
+        rows.append(
+            ["mesh", f"{mesh['description']}; {'only hints' if mesh['only_hints'] else kind}"]
+        )
+        for body in mesh["manual_bodies"][:_ARRAYS_LISTED]:
+            over = f", over {', '.join(body['axes'])}" if body["axes"] else ""
+            rows.append(
+                [
+                    "manual",
+                    f"{body['computation']}: {plural(body['instructions'], 'instruction')}{over}",
+                ]
+            )
     console.table(["", ""], rows)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -14,6 +16,7 @@ from hlo2graph.hlo import (
     Input,
     Instruction,
     Module,
+    Output,
     Shape,
     Type,
     dtypes,
@@ -21,6 +24,7 @@ from hlo2graph.hlo import (
     leaves,
     roles,
 )
+from hlo2graph.hlo.axes import freed_axes, has_code_for_each_device, manual_bodies
 from hlo2graph.readers.forms.choice import Candidate
 
 _HEAVIEST = 10
@@ -38,10 +42,11 @@ def inspect(module: Module) -> dict[str, Any]:
         "format": module.form,
         "producer": module.producer or None,
         "devices": module.devices,
+        "mesh": _mesh(module),
         "computations": len(module.computations),
         "instructions": len(ops),
         "inputs": [_input(item, module, guessed) for item in module.inputs],
-        "outputs": [_array(item.name, item.shape) for item in module.outputs],
+        "outputs": [_array(item.name, item.shape) for item in _outputs(module)],
         "feedback": [{"output": y.name, "input": x.name} for y, x in guessed.feedback.items()],
         "recorded_calls": module.recorded_calls,
         "weights": [_array(w.name, Shape(w.value.dtype, w.value.shape)) for w in module.weights],
@@ -90,6 +95,31 @@ def _input(port: Input, module: Module, guessed: roles.Roles) -> dict[str, Any]:
         "has_value": port.leaf in module.recorded_inputs,
         "changed": port.leaf in module.changed_leaves if module.recorded_calls > 1 else None,
     }
+
+
+def _mesh(module: Module) -> dict[str, Any] | None:
+    mesh = module.mesh
+    if module.devices == 1:
+        return None
+    return {
+        "description": str(mesh),
+        "replicas": mesh.replicas,
+        "partitions": mesh.partitions,
+        "axes": dict(mesh.axes),
+        "partitioned": mesh.partitioned,
+        "only_hints": not has_code_for_each_device(module),
+        "manual_bodies": [
+            {"computation": body.name, "axes": list(axes), "instructions": len(body.instructions)}
+            for body, axes in manual_bodies(module).items()
+        ],
+    }
+
+
+def _outputs(module: Module) -> list[Output]:
+    """Only following a freed axis shows which outputs have it."""
+    with contextlib.suppress(ConversionError), warnings.catch_warnings(action="ignore"):
+        return transforms.apply(module).outputs if freed_axes(module) else module.outputs
+    return module.outputs
 
 
 def _array(name: str, shape: Shape) -> dict[str, Any]:

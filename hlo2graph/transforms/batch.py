@@ -120,7 +120,8 @@ class _Rows(Carrier):
     def _check_forgotten(self, others: Sequence[Input]) -> None:
         """With one row, a weight may look just like a forgotten input. Weights are floats, and
         most have no axis of 1, so only an input that cannot be taken for one is refused."""
-        met = [x for x in self.met if self.traced > 1 or x in others]
+        fixed = [x for x in others if x in self.met and x.shape.dims[self.met[x]] == 1]
+        met = list(self.met) if self.traced > 1 else fixed
         if not met:
             return
         axes = [f"{x.name}:{self.met[x]}" for x in met]

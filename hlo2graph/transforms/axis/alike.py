@@ -12,15 +12,18 @@ import numpy as np
 
 from hlo2graph.graph import sizes
 from hlo2graph.hlo import Instruction
+from hlo2graph.transforms.axis.constants import Constants
 from hlo2graph.transforms.axis.lanes import lanes
 from hlo2graph.transforms.axis.values import Place, dims_of, reshaped
 
+_SMALL = 4096  # elements
 Source = Callable[[Place], bool]  # whether a parameter is alike along a place
 
 
 class Alike:
     def __init__(self, rows: int) -> None:
         self.rows = rows
+        self.constants = Constants(_SMALL)
         self.sources: dict[Instruction, Source] = {}
         self.proved: set[tuple[Instruction, Place]] = set()
 
@@ -43,6 +46,8 @@ class Alike:
             return [] if self.sources[op](place) else None
         if op.opcode == "constant":
             return [] if self.holds(op.attributes["value"], place) else None
+        if (value := self.constants(op)) is not None:  # device numbers differ, and `n % 2` may not
+            return [] if self.holds(value, place) else None
         if op.opcode == "get-tuple-element":
             return [(op.operands[0], place)]
         if op.opcode == "reshape":

@@ -12,6 +12,7 @@ import numpy as np
 
 from hlo2graph.hlo import Instruction, Shape
 from hlo2graph.transforms.axis.carrier import Carrier, carries
+from hlo2graph.transforms.axis.constants import Constants
 from hlo2graph.transforms.axis.values import Refused, Value, flatten
 
 # What each calls the indexed axes, those that it drops, and the paired ones of both sides.
@@ -21,8 +22,6 @@ _NAMES = {
     "scatter": """scatter_dims_to_operand_dims inserted_window_dims
         input_batching_dims scatter_indices_batching_dims""",
 }
-_ARITHMETIC = {"add": np.add, "select": np.where, "maximum": np.maximum, "minimum": np.minimum}
-_COMPARISONS = {"LT": np.less, "GE": np.greater_equal}
 _LARGEST = 1 << 24  # elements
 
 
@@ -72,38 +71,7 @@ def _columns(indices: Any, along: int) -> Sequence[Value]:
 
 def _counts_along(x: Value) -> int | None:
     """The axis along which a constant is 0, 1, 2..., if it is the same along the others."""
-    if x.place or (value := _evaluated(x.made)) is None:
+    if x.place or (value := Constants(_LARGEST)(x.made)) is None:
         return None
     counts = enumerate(np.indices(value.shape, sparse=True))
     return next((axis for axis, count in counts if count.size > 1 and (value == count).all()), None)
-
-
-def _evaluated(op: Instruction, depth: int = 10) -> np.ndarray | None:
-    """The value of what frameworks make of an `arange`, with their checks for negative indices."""
-    shape = op.shape
-    if not depth or not isinstance(shape, Shape) or not shape.is_static:
-        return None
-    dims: Any = shape.dims
-    if np.prod(dims, dtype=float) > _LARGEST or op.opcode not in _EVALUATED:
-        return None
-    xs: Any = [_evaluated(x, depth - 1) for x in op.operands]
-    if any(x is None for x in xs):
-        return None
-    match op.opcode, op.attributes:
-        case "constant", {"value": np.ndarray() as value}:
-            return value
-        case "iota", {"dimension": axis}:
-            return np.broadcast_to(np.indices(dims, sparse=True)[axis], dims).astype(shape.dtype)
-        case "reshape", _:
-            return xs[0].reshape(dims)
-        case "convert", _ if xs[0].dtype.kind in "iu":
-            return xs[0].astype(shape.dtype)
-        case "broadcast", {"dimensions": axes}:
-            new = [axis for axis in range(len(dims)) if axis not in axes]
-            return np.broadcast_to(np.expand_dims(xs[0].transpose(np.argsort(axes)), new), dims)
-        case "compare", {"direction": name} if name in _COMPARISONS and xs[0].dtype.kind in "iu":
-            return _COMPARISONS[name](*xs)
-    return _ARITHMETIC[op.opcode](*xs) if op.opcode in _ARITHMETIC else None
-
-
-_EVALUATED = {"constant", "iota", "reshape", "convert", "broadcast", "compare", *_ARITHMETIC}

@@ -78,7 +78,7 @@ def dtype_of(x: Instruction | Value) -> DType:
 def flatten(tree: Tree) -> list[Value]:
     """The arrays and the tokens. It raises the error of one that is refused."""
     if isinstance(tree, Refused):
-        raise tree.error
+        raise tree.error.with_traceback(None)  # or it would grow with each use
     return [x for item in tree for x in flatten(item)] if isinstance(tree, tuple) else [tree]
 
 
