@@ -1,16 +1,18 @@
 """What the tests of every area share: convert a program, run it, and compare with live XLA."""
 
 import collections
+import contextlib
 
 import numpy as np
 
 import hlo2graph
 from hlo2graph import hlo, readers
 from hlo2graph.backends.formats import FORMATS
-from hlo2graph.hlo import dtypes
+from hlo2graph.hlo import dtypes, uses
+from hlo2graph.hlo.dataflow import Flow
 from hlo2graph.options import Options
 from hlo2graph.parity import arrays, oracle, runners
-from hlo2graph.parity.inputs import seeding
+from hlo2graph.parity.inputs import seeding, sizes
 
 # For one op or a few, element by element: `|got - want| <= atol + rtol * |want|`.
 TOLERANCES = {dtypes.F64: 1e-11, dtypes.F32: 1e-5, dtypes.F16: 2e-3, dtypes.BF16: 1.6e-2}
@@ -31,8 +33,8 @@ def as_module(source, *inputs, **load_options):
 def assert_matches_xla(source, *inputs, to="onnx", rtol=None, atol=None, **convert_options):
     """Convert `source`, check its dtypes, shapes and values against XLA's, and return the model.
 
-    Without inputs they are seeded, and a dynamic program is tried at two sizes. A function is
-    traced with 64-bit types only if an input has one.
+    Without inputs they are seeded, and a dynamic program is tried at two usual sizes, at the
+    smallest and at a large one. A function is traced with 64-bit types only if an input has one.
     """
     load_options = {
         name: convert_options.pop(name)
@@ -52,9 +54,24 @@ def assert_matches_xla(source, *inputs, to="onnx", rtol=None, atol=None, **conve
             trials = [(given, xla(given))]
         else:
             trials = [(trial.inputs, trial.expected) for trial in seeding.trials(xla)]
+            trials += _at_extreme_sizes(xla)
     for given, expected in trials:
         assert_same(run(given), expected, rtol=rtol, atol=atol)
     return model
+
+
+def _at_extreme_sizes(xla):
+    shapes, trials = [x.shape for x in xla.module.inputs], []
+    if all(shape.is_static for shape in shapes):
+        return trials
+    roles = uses.find(Flow(xla.module))
+    for _, choices in sizes.extremes(shapes, above=16, room=64, each_alone=False):
+        for dims in choices:
+            with contextlib.suppress(oracle.CannotJudge):  # the program rules these sizes out
+                given = seeding.draw(xla.module, roles, dims, seeding.RANGES[0], 0)
+                trials.append((given, xla(given)))
+                break
+    return trials
 
 
 def assert_same(outputs, expected, *, rtol=None, atol=None):

@@ -57,13 +57,13 @@ def evaluate_sizes(node: Node, is_shape: bool) -> np.ndarray | None:
     wraps_alike = node.output.dtype == dtypes.S32 if node.op == "Cast" else node.traits.modular
     if (compares or not wraps_alike) and not is_shape:
         pairs = zip(node.inputs, arrays, strict=True)
-        if not all(_cannot_wrap(size, x.dtype) for x, array in pairs for size in array.flat):
+        if not all(cannot_wrap(size, x.dtype) for x, array in pairs for size in array.flat):
             return None
     result = np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
     return result if all(map(_is_modest, result.flat)) else None
 
 
-def _cannot_wrap(size: Size, dtype: DType) -> bool:
+def cannot_wrap(size: Size, dtype: DType) -> bool:
     """It is made of dimensions alone: a few in a sum for s32, or different ones in a product."""
     if not isinstance(size, Expr):
         return True

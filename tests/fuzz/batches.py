@@ -6,6 +6,7 @@ wrong only where it is much further from XLA than those results are from each ot
 """
 
 import argparse
+import re
 
 import jax
 import numpy as np
@@ -101,7 +102,8 @@ def _gaps(a, b):
 
 def _noise(seed, x):
     """For each element of a program's results: how far rounding alone moves it."""
-    random, shake, samples = np.random.default_rng(0), 1e-6 * (Hazard(seed).values != "whole"), []
+    is_exact = "whole" in (words := story(seed)) and not re.search("gate|ramp|softmax|norm", words)
+    random, shake, samples = np.random.default_rng(0), 0 if is_exact else 1e-6, []
     for trial in range(_NEARBY):
         near = (x * random.normal(1, shake * trial, x.shape)).astype(np.float32)
         pairs = zip(by_xla(seed, near), by_xla(seed, near.astype(np.float64)), strict=True)

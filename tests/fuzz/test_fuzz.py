@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import hlo2graph
 from hlo2graph.options import OPSETS
+from tests.fuzz import batches
 from tests.fuzz.networks import Network
 from tests.fuzz.program import Dice, Program
 from tests.fuzz.steps import FAMILIES
@@ -71,6 +72,8 @@ def check_network(to, seed):
     else:
         source = network.lower(x) if dice.chance(0.8) else network.lower(x).compile()
     module = hlo2graph.load(source)
+    if not module.inputs[0].shape.is_static:
+        x = np.resize(x, (dice.pick([1, 1, 33]), *x.shape[1:]))
     assert_matches_xla(module, x, to=to, rtol=2e-4, atol=2e-4, **opset(dice, to))
 
 
@@ -92,3 +95,13 @@ def test_random_networks_match_xla(fuzz):
 def test_every_other_target_briefly(to, fuzz):
     fuzz(check_ops, SEEDS, programs("mixed"), to=to)
     fuzz(check_network, SEEDS, to=to)
+
+
+@pytest.mark.parametrize(
+    ("to", "settings"),
+    [("onnx", {}), ("onnx", {"lengths": (1, 5)}), ("graphdef", {}), ("torch", {})],
+    ids=str,
+)
+def test_layers_whose_flaws_would_show(to, settings):
+    """For a long run: `python -m tests.fuzz.batches 0 800`."""
+    assert not batches.faults(list(range(batches.SIZE)), to, **settings)

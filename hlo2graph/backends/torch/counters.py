@@ -13,6 +13,7 @@ from hlo2graph.backends.torch.python.expressions import Expression, binary, call
 from hlo2graph.backends.torch.spellings.elementwise import COMPARISONS, compared
 from hlo2graph.backends.torch.writer import Writer
 from hlo2graph.graph import Node, Size, Value, sizes
+from hlo2graph.graph.evaluate import cannot_wrap
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import PRED, S32, S64
 
@@ -39,6 +40,9 @@ def in_python(w: Writer, node: Node) -> tuple[Expression, Bounds] | None:
     least, most = dtypes.limits(node.output.dtype)
     if node.op == "FromSizes":
         (size,) = node.attrs["values"]
+        if node.output.dtype == S32 and not cannot_wrap(size, S32):
+            wrapped = binary(binary(w.size(size), "+", "2**31"), "%", "2**32")
+            return binary(wrapped, "-", "2**31"), (least, most)
         return w.size(size), (0 if sizes.never_negative(size) else least, most)
     bounds = [found for x in node.inputs if (found := _bounds(w, x))]
     numbers = [number for x in node.inputs if (number := w.number(x)) is not None]

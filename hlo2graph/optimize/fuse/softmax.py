@@ -48,7 +48,8 @@ def log_softmax(node: Node) -> Value | None:
                 if len(terms) < len(others) or terms not in ({(1, shifted)}, {(1, x), (-1, peak)}):
                     continue
                 if _is_peak(_unguarded(peak), x, total) and is_enclosed(node, x):
-                    return _along("LogSoftmax", x, total, y)
+                    result = _along("LogSoftmax", x, total, y)
+                    return result if _unguarded(peak) is peak else _beside_infinity(result, x, peak)
     return None
 
 
@@ -81,6 +82,12 @@ def _unguarded(peak: View) -> View:
             if same == inner and number(limit) == math.inf and number(zero) == 0:
                 return inner
     return peak
+
+
+def _beside_infinity(result: Value, x: View, guarded: View) -> Value:
+    """Without the shift, a row that holds +inf is `x - inf`, where the kernel gives only NaN."""
+    row, peak = (g.cast(z.value(), result.dtype) for z in (x, _unguarded(guarded)))
+    return g.Where(peak >= math.inf, row - peak, result)
 
 
 def _along(op: str, x: View, total: View, like: Value) -> Value:

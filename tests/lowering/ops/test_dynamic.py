@@ -38,7 +38,7 @@ def test_one_model_serves_every_size(name, opset):
     model = hlo2graph.convert(jax.export.export(function)(spec), opset=opset)
     assert model.graph.input[0].type.tensor_type.shape.dim[0].dim_param == "rows"
     run = runners.load(model)
-    for x in (normal(1, 4), normal(7, 4)):
+    for x in (normal(1, 4), normal(40, 4) / 4):
         assert_same(run([x]), [np.asarray(y) for y in jax.tree.leaves(function(x))])
 
 

@@ -184,8 +184,6 @@ def test_halves_round_at_each_step_unless_told_otherwise(ops):
 def test_nan_and_infinities(ops, name, strict):
     x = X.copy()
     x[0, 0, 3], x[0, 1, 20], x[0, 2, 5], x[1, 1] = np.nan, np.inf, -np.inf, -np.inf
-    if name.endswith("logsumexp") and not strict:
-        x[0, 1, 20] = 0  # docs/differences.md: LogSoftmax gives NaN beside a +inf, and not -inf
     ops(FIRES[name][1], x, opset=23, strict=strict)
 
 

@@ -55,7 +55,7 @@ def _has_extreme_scale(node: Node) -> bool:
 
 
 def _scales_a_box_filter(node: Node) -> bool:
-    kernels = [x.inputs[1].const for x in map(_source, node.inputs) if x.op == "Conv"]
+    kernels = [_source(x.inputs[1]).const for x in map(_source, node.inputs) if x.op == "Conv"]
     return any(kernel is not None and is_coarse(kernel) for kernel in kernels)
 
 
