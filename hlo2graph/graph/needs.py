@@ -125,7 +125,7 @@ def _refined(node: Node, position: int, need: Need) -> Need:
         case "Max" | "Clip" if _magnitudes(other)[0] >= _ORDINARY and _is_unsigned(other):
             return need & ~(_SMALL | Need.SIGN)
         case "Equal" | "Less" | "LessOrEqual" | "Greater" | "GreaterOrEqual":
-            if _magnitudes(other)[0] == np.inf:
+            if other is x or _magnitudes(other)[0] == np.inf:  # it asks only if `x` is finite
                 return Need.NONE
             return need | Need.SAME if _may_be_twins(x, other) else _shifted(need, other)
         case "Sqrt" | "Rsqrt" | "Pow" if _is_variance(x):

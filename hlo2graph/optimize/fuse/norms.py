@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -55,17 +56,23 @@ def layer_norm(node: Node) -> Value | None:
             else:
                 continue
             if may_fuse(root, op) and is_enclosed(node, x, *rest.views):
-                if (result := _normalized(op, x, axes, variance.number, root)) is None:
+                if (result := _normalized(op, x, axes, variance, root)) is None:
                     return None
                 return rest.times(g.cast(g.Reshape(result, shape=root.shape), root.dtype))
     return None
 
 
-def _normalized(op: str, x: View, axes: Ints, epsilon: float, like: Value) -> Value | None:
+def _normalized(op: str, x: View, axes: Ints, variance: Sum, like: Value) -> Value | None:
     """The op needs the last axes, after the moves that lead to `x` or else before them."""
+    shrink = _shrinking(variance.terms)
+    if not _is_epsilon(epsilon := variance.number * shrink**2):
+        return None
+
+    def taken(y: Value) -> Value:
+        return as_wide_as(y, like) if shrink == 1 else as_wide_as(y, like) * shrink
 
     def from_axis(y: Value, axis: int) -> Value:
-        y = as_wide_as(y, like)
+        y = taken(y)
         result: Value = g.OPS[op](y, g.full(y.shape[axis:], 1, y.dtype), axis=axis, epsilon=epsilon)
         return result
 
@@ -75,10 +82,23 @@ def _normalized(op: str, x: View, axes: Ints, epsilon: float, like: Value) -> Va
     if [*map(x.source_axis, axes)] == [last] and sizes.is_static(x.source.shape[last:]):
         return g.Expand(x.moved(from_axis(x.source, last)), shape=x.shape)
     has_groups = op == "LayerNormalization" and may_fuse(like, "GroupNormalization")
-    return _by_groups(x, axes, epsilon, like) if has_groups else None
+    return _by_groups(x, axes, epsilon, taken) if has_groups else None
 
 
-def _by_groups(x: View, axes: Ints, epsilon: float, like: Value) -> Value | None:
+def _shrinking(terms: list[Product]) -> float:
+    """For `sum(c * c / n)`: a power of two for `c`, so that a kernel's sum overflows no sooner."""
+    shares = [1.0]
+    for total in (term.lone for term in terms if term.lone):
+        if total.op == "Relu":
+            return _shrinking(summed(total.inputs[0]).terms)
+        if squares := total.reduced(*_TOTALS):
+            shares.append(abs(product(squares).number))
+    return 2.0 ** math.floor(math.log2(min(shares)) / 2)
+
+
+def _by_groups(
+    x: View, axes: Ints, epsilon: float, taken: Callable[[Value], Value]
+) -> Value | None:
     """Of [batch, group, ...], or of [batch, *spatial, group, the group's channels]."""
     kept = [i for i, size in enumerate(x.shape) if i not in axes and size != 1]
     group = [i for i in kept[-1:] if i > 0]
@@ -95,7 +115,7 @@ def _by_groups(x: View, axes: Ints, epsilon: float, like: Value) -> Value | None
         return None
     if axes[0] == 0 or len(x.shape) < 3:  # a batch's statistics
         return None
-    turned = as_wide_as(x.taken([*batch, *group, *channels, *spatial]).whole(), like)
+    turned = taken(x.taken([*batch, *group, *channels, *spatial]).whole())
     shape = (
         sizes.product([x.shape[i] for i in batch]),
         count * each,

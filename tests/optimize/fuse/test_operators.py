@@ -122,7 +122,11 @@ NEAR_MISSES = {
 @pytest.mark.parametrize("name", FIRES)
 def test_becomes_one_operator(ops, name):
     operator, function = FIRES[name]
-    assert ops(function, X, opset=23) == {operator: 1}
+    counts = ops(function, X, opset=23)
+    if name.endswith("logsumexp"):  # beside it is the check for a row that holds +inf
+        assert counts[operator] == 1 and counts.keys().isdisjoint({"Exp", "Log", "ReduceSum"})
+    else:
+        assert counts == {operator: 1}
 
 
 @pytest.mark.parametrize("name", NEAR_MISSES)
