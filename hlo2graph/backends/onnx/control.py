@@ -13,6 +13,7 @@ from hlo2graph.hlo.dtypes import PRED, S64
 
 X = ir.Value
 _TRIP, _GOING = Value(S64, ()), Value(PRED, ())
+_ENDLESS = (1 << 63) - 1  # onnxruntime's shape inference needs a count of trips
 
 
 @spells("While")
@@ -28,7 +29,7 @@ def while_(w: Writer, node: Node, *initial: X, graphs: tuple[Graph, ...], **_: A
 
     first = test(initial)
     inner = w.subgraph([_TRIP, _GOING, *body.inputs], step, [_GOING, *body.outputs])
-    return w.ops("Loop", [None, first, *initial], len(initial), body=inner)
+    return w.ops("Loop", [w.constant(_ENDLESS), first, *initial], len(initial), body=inner)
 
 
 @spells("For")

@@ -44,11 +44,12 @@ def _guarded(node: Node, inputs: tuple[Value, ...], strict: bool) -> Value | Non
     match node.op:
         case "ReduceMax" if x.op == "Abs":  # the sum is no less, and has the NaN
             return g.Min(plain(x), g.ReduceSum(x, **node.attrs))
-        case "ReduceMax" | "ReduceMin":
-            return g.Where(g.ReduceMin(is_number(x), **node.attrs) < 1, np.nan, plain(x))
+        case "ReduceMax" | "ReduceMin":  # this sum is NaN only if an element is
+            total = g.ReduceSum(g.Abs(x), **node.attrs)
+            return g.Where(g.Equal(total, total), plain(x), total)
         case "ArgMax" | "ArgMin":
-            found = g.ReduceMin(is_number(x), axes=[node.attrs["axis"]]) < 1
-            return g.Where(found, g.ArgMin(is_number(x), **node.attrs), plain(x))
+            total = g.ReduceSum(g.Abs(x), axes=[node.attrs["axis"]])
+            return g.Where(g.Equal(total, total), plain(x), g.ArgMin(is_number(x), **node.attrs))
         case "MaxPool" if strict:  # it also gives the lowest finite value for -inf
             y = g.Where(plain(g.cast(x > -np.inf, F32)) < 1, -np.inf, plain(x))
             return g.Where(plain(g.cast(g.IsNaN(x), F32)) > 0, np.nan, y)
