@@ -13,7 +13,7 @@ from hlo2graph.backends import formats
 from hlo2graph.backends.formats import Format
 from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.hlo import Module
-from hlo2graph.options import Options, Precision, RuntimeName, flag
+from hlo2graph.options import Options, Precision, Quantization, RuntimeName, flag
 
 
 def convert(
@@ -39,6 +39,7 @@ def convert(
     optimize: bool = True,
     channels_first: bool = False,
     embed: bool = False,
+    quantize: Quantization | None = None,
     layers: bool = False,
     verify: bool = False,
     inputs: Any = None,
@@ -61,6 +62,7 @@ def convert(
         optimize: False gives the literal graph.
         channels_first: Make NHWC image inputs and outputs NCHW.
         embed: For "saved-model": keep the program whole, in one XlaCallModule.
+        quantize: For "tflite": "float16" or "dynamic", which its converter then applies.
         layers: For "torch": write a tree of modules, with `nn.Linear` and the like.
         verify: Compare the result with XLA on seeded inputs, and refuse it if they differ.
         inputs: Verify on these, which are as for `verify`.

@@ -11,6 +11,7 @@ from hlo2graph.errors import ConversionError
 
 Precision: TypeAlias = Literal["source", "float32", "native"]
 RuntimeName: TypeAlias = Literal["onnxruntime", "openvino", "web", "tensorrt"]
+Quantization: TypeAlias = Literal["float16", "dynamic"]
 RUNTIMES: tuple[str, ...] = get_args(RuntimeName)
 OPSETS = range(13, 29)  # up to the newest that onnxruntime runs
 
@@ -52,6 +53,12 @@ class Options:
         False,
         "with --to saved-model: keep the program whole, in one XlaCallModule",
         "TensorFlow and TFLite",
+    )
+    quantize: Quantization | None = _option(  # noqa: RUF009
+        None,
+        "with --to tflite: store the weights as float16, or as int8 with dynamic ranges",
+        "TensorFlow and TFLite",
+        choices=get_args(Quantization),
     )
     layers: bool = _option(
         False,

@@ -1,10 +1,11 @@
-"""Leaves the caller's process as it was: its environment, and its way of ending on a signal."""
+"""Leaves the caller's process as it was: its environment, its streams and its signals."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 
@@ -50,3 +51,18 @@ def own_environment(**defaults: str) -> Iterator[None]:
         for name in os.environ.keys() - before.keys():
             del os.environ[name]
         os.environ.update(before)
+
+
+@contextlib.contextmanager
+def without_native_messages() -> Iterator[None]:
+    """Drop what compiled libraries print to standard error, where no setting can stop them."""
+    if sys.stderr is None:
+        yield
+        return
+    sys.stderr.flush()
+    with os.fdopen(os.dup(2), "wb") as kept, open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(kept.fileno(), 2)

@@ -101,6 +101,7 @@ _ALL = [
         (".tflite",),
         head=b"(?s)....TFL3",
         tables="tflite.kernels",
+        options=["quantize"],
         extra="tensorflow",
         writes_with_extra=True,
         takes_u64=False,

@@ -13,7 +13,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from hlo2graph.backends.tensorflow import spellings
 from hlo2graph.backends.tensorflow.writer import Spelling, Writer
-from hlo2graph.hlo.dtypes import F32
+from hlo2graph.hlo.dtypes import F32, U16, U32
 
 
 def _keeping_nan(function: Callable[..., Tensor]) -> Spelling:
@@ -68,6 +68,13 @@ def _bitwise_and(w: Writer, a: Tensor, b: Tensor) -> Tensor:
     return tf.bitwise.right_shift(carries, 1) ^ tf.where(top_differs, -(2**31), 0)
 
 
+def _gather(w: Writer, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+    """The converter would gather before a cast, in a type for which there is no kernel."""
+    if w.node.inputs[0].op == "Cast" and w.node.inputs[0].inputs[0].dtype in (U16, U32):
+        x = tf.maximum(x, x.dtype.min) if not x.dtype.is_bool else x
+    return tf.gather(x, indices, axis=axis)
+
+
 def _update(w: Writer, x: Tensor, update: Tensor, *starts: Tensor, axes: tuple[int, ...]) -> Tensor:
     # The converter turns this op into the builtin DYNAMIC_UPDATE_SLICE.
     return xla.dynamic_update_slice(x, update, spellings.corner(w, starts, axes))
@@ -114,6 +121,8 @@ SPELLINGS: dict[str, Spelling] = {
     "Div": _in_order(spellings.SPELLINGS["Div"]),
     "Reciprocal": _reciprocal,
     "Neg": lambda w, x: x * -1,
+    "Complex": lambda w, *parts: tf.bitcast(tf.stack(parts, -1), w.node.output.dtype),
+    "Gather": _gather,
     "Rem": _remainder,
     "BitwiseAnd": _bitwise_and,
     "DynamicUpdateSlice": _update,

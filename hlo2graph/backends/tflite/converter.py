@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import re
-import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
@@ -13,22 +13,23 @@ from tensorflow.lite.python import schema_py_generated as schema
 from tensorflow.lite.python.convert_phase import ConverterError
 from tensorflow.lite.tools import flatbuffer_utils
 
+from hlo2graph import process
 from hlo2graph.backends.target import Target, Written
 from hlo2graph.backends.tensorflow import graphdef
 from hlo2graph.backends.tensorflow.names import boundary_names
 from hlo2graph.backends.tensorflow.saved_model import input_specs
 from hlo2graph.backends.tensorflow.writer import write
-from hlo2graph.backends.tflite import builtin_ops, kernels
+from hlo2graph.backends.tflite import builtin_ops, kernels, running
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph
 from hlo2graph.options import Options
 
 
 def target(graph: Graph, options: Options) -> Target:
-    return kernels.target(graph, options, _write)
+    return kernels.target(graph, options, partial(_write, quantize=options.quantize))
 
 
-def _write(graph: Graph, output: Path | None) -> Written:
+def _write(graph: Graph, output: Path | None, quantize: str | None) -> Written:
     graphdef.require_fit(graph, "a TFLite file")
 
     def run(*inputs: tf.Tensor) -> list[tf.Tensor]:
@@ -36,25 +37,29 @@ def _write(graph: Graph, output: Path | None) -> Written:
 
     specs = input_specs([(x.name, x.dtype, x.shape) for x in graph.inputs])
     function = tf.function(run, specs, autograph=False).get_concrete_function()
-    model = flatbuffer_utils.read_model_from_bytearray(_convert(function))
+    model = flatbuffer_utils.read_model_from_bytearray(_convert(function, quantize))
     _copy_moved_loop_values(model)
     _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
     _add_notes(model, graph.notes)
     content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
-    _require_loads(content, static=all(spec.shape.is_fully_defined() for spec in specs))
+    _require_loads(content)
     if output is None:
         return Written(content)
     output.write_bytes(content)
     return Written(nodes=sum(len(each.operators or ()) for each in model.subgraphs))
 
 
-def _convert(function: tf.types.experimental.ConcreteFunction) -> bytes:
+def _convert(function: tf.types.experimental.ConcreteFunction, quantize: str | None) -> bytes:
     converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
     converter.experimental_lower_to_saved_model = False  # which would reorder inputs and outputs
     converter._experimental_enable_dynamic_update_slice = True  # for the outputs of a scan
     converter.canonicalizing_inf_as_min_max_float = False
+    if quantize:
+        converter.optimizations = [tf.lite.Optimize.DEFAULT]
+        converter.target_spec.supported_types = [tf.float16] if quantize == "float16" else []
     try:
-        return converter.convert()
+        with process.without_native_messages():
+            return converter.convert()
     except ConverterError as error:
         faults = "\n".join(re.findall(r"error: (.*)", str(error))) or str(error)
         if ops := dict.fromkeys(re.findall(r"'tfl?\.(\w+)'", faults)):
@@ -112,13 +117,11 @@ def _add_notes(model: schema.ModelT, notes: Mapping[str, str]) -> None:
         model.buffers.append(buffer)
 
 
-def _require_loads(content: bytes, *, static: bool) -> None:
+def _require_loads(content: bytes) -> None:
     """The converter writes some ops with types or attributes that their kernels then refuse."""
     try:
-        with warnings.catch_warnings(action="ignore"):  # it is deprecated in favour of LiteRT
-            interpreter = tf.lite.Interpreter(model_content=content)
-        if static:
-            interpreter.allocate_tensors()
+        with process.without_native_messages():
+            running.open_model(content).allocate_tensors()
     except (RuntimeError, ValueError) as error:
         raise ConversionError(
             f"TFLite cannot run this program: {error}", kernels.OTHER_TARGET

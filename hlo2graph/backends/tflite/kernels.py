@@ -56,6 +56,10 @@ def target(graph: Graph, options: Options, write: Write = no_writer) -> Target:
 
 
 def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
+    if node.op == "For" and len(node.outputs) > len(node.inputs):
+        return _filling_buffers(node)
+    if node.op == "Atan2" and node.inputs[0].shape != node.inputs[1].shape:  # it does not broadcast
+        return g.apply(node, *(g.Expand(x, shape=node.output.shape) for x in node.inputs))
     if node.op == "Div" and node.output.dtype == S64:
         return _long_quotient(*node.inputs)
     if node.attrs.get("reduction") in ("Mul", "Max", "Min") and node.output.dtype == S64:
@@ -72,6 +76,20 @@ def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
         return expand(node)
     found = kernels.special(node, strict)
     return ranks.lower_rank_for_tflite(node) if found is None else found
+
+
+def _filling_buffers(loop: Node) -> list[Value]:
+    """TensorFlow would stack a scan's rows in a list, which the converter takes only if static."""
+    kept = len(loop.inputs)
+
+    def step(i: Value, *carried: Value) -> list[Value]:
+        results = g.inline(loop.graphs[0], i, *carried[:kept])
+        rows = zip(carried[kept:], results[kept:], strict=True)
+        filled = (g.DynamicUpdateSlice(x, g.unsqueeze(row, 0), i, axes=(0,)) for x, row in rows)
+        return [*results[:kept], *filled]
+
+    buffers = [g.full(y.shape, 0, y.dtype) for y in loop.outputs[kept:]]
+    return g.for_loop(loop.attrs["trips"], step, [*loop.inputs, *buffers])
 
 
 def without_u64(graph: Graph) -> Graph:

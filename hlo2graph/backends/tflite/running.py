@@ -1,27 +1,34 @@
-"""Runs a TFLite model."""
+"""Runs a TFLite model in LiteRT's interpreter, with its default delegate, XNNPACK."""
 
 from __future__ import annotations
 
-import warnings
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
+from hlo2graph import process
 from hlo2graph.backends.runner import Arrays, Runner, declared
+from hlo2graph.errors import missing_extra
+
+
+def open_model(content: bytes) -> Any:
+    try:
+        from ai_edge_litert.interpreter import Interpreter
+    except ImportError as error:
+        raise missing_extra("tensorflow", "running a TFLite model in LiteRT") from error
+    return Interpreter(model_content=content)
 
 
 def load(model: Path | bytes) -> Runner:
-    content = model.read_bytes() if isinstance(model, Path) else model
-    with warnings.catch_warnings(action="ignore"):  # it is deprecated in favour of LiteRT
-        interpreter = tf.lite.Interpreter(model_content=content)
+    interpreter = open_model(model.read_bytes() if isinstance(model, Path) else model)
     inputs, outputs = interpreter.get_input_details(), interpreter.get_output_details()
 
     def run(arrays: Arrays) -> Arrays:
         for detail, array in zip(inputs, arrays, strict=True):
             interpreter.resize_tensor_input(detail["index"], array.shape, strict=True)
-        interpreter.allocate_tensors()
+        with process.without_native_messages():
+            interpreter.allocate_tensors()
         for detail, array in zip(inputs, arrays, strict=True):
             interpreter.set_tensor(detail["index"], array)
         interpreter.invoke()
@@ -33,4 +40,4 @@ def load(model: Path | bytes) -> Runner:
         return np.asarray(interpreter.get_tensor(detail["index"]))
 
     shapes = [declared(x["dtype"], x["shape_signature"].tolist()) for x in inputs]
-    return Runner("TFLite", [x["name"] for x in inputs], shapes, [y["name"] for y in outputs], run)
+    return Runner("LiteRT", [x["name"] for x in inputs], shapes, [y["name"] for y in outputs], run)
