@@ -50,7 +50,7 @@ _DEMANDS = {
         ("LSTM GRU Softplus IsNaN", Need.NONE, Need.NONE),
         ("LeakyRelu RotaryEmbedding", Need.NONE, Need.ALL),
         ("HardSigmoid", Need.NONE, Need.RANGE),
-        ("RaggedMatMul GroupNormalization", Need.NONE, Need.TAILS),
+        ("RaggedMatMul BlockMatMul GroupNormalization", Need.NONE, Need.TAILS),
         ("LayerNormalization RMSNormalization BatchNormalization", Need.NONE, Need.TAILS),
         ("Equal Less LessOrEqual Greater GreaterOrEqual ArgMax ArgMin TopK", _ORDER, Need.NONE),
         ("Floor Ceil Sign", _ORDER, Need.SIGN),

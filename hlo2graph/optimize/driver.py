@@ -21,7 +21,8 @@ _LOG = logging.getLogger("hlo2graph.optimize")
 
 # A rule sees the nodes that rules make. This stops that from following a chain up the stack.
 _DEEPEST = 12
-_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg", "Reciprocal", "Pow", "Reshape", "Transpose"}
+_MOVES = {"Reshape", "Transpose", "Expand", "Cast"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg", "Reciprocal", "Pow", *_MOVES}
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,12 @@ _SAMPLES = {
     "GroupNormalization": lambda x: [
         g.GroupNormalization(x, weight(4), SCALE, groups=groups, epsilon=0.1) for groups in (2, 4)
     ],
+    "BlockMatMul": lambda x: g.BlockMatMul(
+        g.Reshape(x, shape=(10, 32)),
+        byte(weight(3, 2, 16) / 20),
+        weight(3, 2),
+        byte(weight(3, 2) / 20),
+    ),
     "MatMulInteger": lambda x: g.MatMulInteger(byte(x), byte(weight(8, 3)), zeros=(128, 7)),
     "ConvInteger": lambda x: g.ConvInteger(
         byte(x), byte(weight(6, 2, 3, 2)), zeros=(128, 7), **SLIDE, dilations=(1, 2), groups=2

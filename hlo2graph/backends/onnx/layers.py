@@ -7,7 +7,6 @@ from typing import Any
 
 import onnx_ir as ir
 
-from hlo2graph import graph as g
 from hlo2graph.backends.onnx.writer import Writer, spells
 from hlo2graph.graph import Ints, Node, sizes
 from hlo2graph.hlo import dtypes
@@ -44,10 +43,7 @@ def ragged_product(w: Writer, node: Node, x: X, stack: X, counts: X) -> X:
     def matrix(i: int) -> X:
         if source.const is None:
             return w.op("Gather", stack, w.constant(i))
-        if (source, i) not in (everywhere := w.values.maps[-1]):
-            name = source.name and f"{source.name}.{i}"
-            everywhere[source, i] = w.value(g.constant(source.const[i], name=name))
-        return everywhere[source, i]
+        return w.rearranged(source, str(i), lambda array: array[i])
 
     runs = w.ops("Split", [x, counts], count + 1, axis=0)
     rows = w.op("Concat", *(w.op("MatMul", runs[i], matrix(i)) for i in range(count)), axis=0)
@@ -80,7 +76,7 @@ def dequantize(w: Writer, node: Node, x: X, scale: X, zero: X, *, axis: int | No
     whole, _, offset = node.inputs
     if bits <= 4 and w.opset >= INT4_OPSET and whole.const is not None and offset.const is not None:
         nibble = dtypes.BY_NAME["u4" if whole.dtype == U8 else "s4"]
-        if whole not in (everywhere := w.values.maps[-1]):
-            everywhere[whole] = w.value(g.constant(whole.const, nibble, whole.name))
-        x, zero = everywhere[whole], w.constant(offset.const, nibble)
+        x, zero = (
+            w.rearranged(y, "int4", lambda array: array.astype(nibble)) for y in (whole, offset)
+        )
     return w.op("DequantizeLinear", x, scale, zero, axis=axis)

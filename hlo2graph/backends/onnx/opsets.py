@@ -13,7 +13,6 @@ from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
 from hlo2graph.options import Options
 
-DEFAULT = 20
 BITCAST = 26
 FLOAT8_TYPES = [dtypes.BY_NAME[f"f8{kind}"] for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 _FLOAT8 = 19
@@ -22,7 +21,7 @@ _NIBBLES = [dtypes.BY_NAME[name] for name in ("s4", "u4")]
 
 def choose(graph: Graph, options: Options, runtime: Runtime) -> int:
     """The asked opset if it will do, or else the default. Only `strict` raises that, aloud."""
-    opset, newest = options.opset or _default(graph), runtime.newest_opset
+    opset, newest = options.opset or _default(graph, runtime), runtime.newest_opset
     if opset > newest:
         raise ConversionError(
             f"{runtime.name} does not read opset {opset}", fix=f"pass --opset {newest} or lower"
@@ -44,10 +43,10 @@ def choose(graph: Graph, options: Options, runtime: Runtime) -> int:
     return BITCAST
 
 
-def _default(graph: Graph) -> int:
+def _default(graph: Graph, runtime: Runtime) -> int:
     """Weights of 4 bits would take twice their size below the opset that has such types."""
     has_nibbles = any(x.dtype in _NIBBLES and not is_small(x) for x in graph.constants())
-    return layers.INT4_OPSET if has_nibbles else DEFAULT
+    return max(runtime.default_opset, layers.INT4_OPSET * has_nibbles)
 
 
 def warn_of_nan_bits(graph: Graph, options: Options, runtime: Runtime) -> Graph:
@@ -55,9 +54,10 @@ def warn_of_nan_bits(graph: Graph, options: Options, runtime: Runtime) -> Graph:
     is_settled = options.opset or options.strict or options.trust_inputs
     if not is_settled and (reader := _reader_of_nan(graph, options)):
         exact = f", and --opset {BITCAST} reads them, in a recent onnxruntime"
+        usual = runtime.default_opset
         _warn(
-            f"the program reads the bits of a float{place(reader)}. At opset {DEFAULT} every NaN "
-            f"reads as the usual one, whatever its sign and payload. --opset {DEFAULT} accepts that"
+            f"the program reads the bits of a float{place(reader)}. At opset {usual} every NaN "
+            f"reads as the usual one, whatever its sign and payload. --opset {usual} accepts that"
             + exact
             * (runtime.newest_opset >= BITCAST)
         )

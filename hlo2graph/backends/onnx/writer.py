@@ -95,6 +95,15 @@ class Writer:
                 )
         return self.initializers[x]
 
+    def rearranged(self, x: Value, how: str, change: Callable[[np.ndarray], Any]) -> ir.Value:
+        """A constant in the form that an operator wants. Each form is stored once."""
+        assert x.const is not None
+        if (x, how) not in (outermost := self.values.maps[-1]):
+            outermost[x, how] = self.value(
+                g.constant(change(x.const), name=x.name and f"{x.name}.{how}")
+            )
+        return outermost[x, how]
+
     def constant(self, value: Any, dtype: Any = np.int64) -> ir.Value:
         return self.value(g.constant(value, np.dtype(dtype)))
 

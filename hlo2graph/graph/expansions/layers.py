@@ -82,6 +82,12 @@ def integer_product(a: Value, b: Value, *, zeros: Ints) -> Value:
     return g.MatMul(*_centred(a, b, zeros=zeros))
 
 
+@expands("BlockMatMul")
+def block_product(x: Value, whole: Value, scales: Value, zeros: Value) -> Value:
+    step, offset = (g.unsqueeze(g.cast(y, x.dtype), 2) for y in (scales, zeros))
+    return x @ g.grouped((g.cast(whole, x.dtype) - offset) * step, [1, 2], [0])
+
+
 @expands("ConvInteger")
 def integer_conv(x: Value, kernel: Value, *, zeros: Ints, **layout: Any) -> Value:
     return g.Conv(*_centred(x, kernel, zeros=zeros), **layout)

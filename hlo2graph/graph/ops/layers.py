@@ -209,6 +209,15 @@ def ConvInteger(x: Value, kernel: Value, *, zeros: Ints, groups: int, **window: 
 
 
 @op()
+def BlockMatMul(x: Value, whole: Value, scales: Value, zeros: Value) -> Value:
+    """A matrix times `((whole - zeros) * scales).T`, of constants. Their numbers fit in 4 bits.
+
+    `whole` is [column, block, place in the block], and the others have a number for each block.
+    """
+    return emit("BlockMatMul", [x, whole, scales, zeros], x.dtype, (x.shape[0], whole.shape[0]))
+
+
+@op()
 def Quantize(x: Value, scale: Value, zero: Value, *, axis: int | None) -> Value:
     """`Round(x / scale) + zero` of float32, saturated to the type of `zero`: s8 or u8.
 

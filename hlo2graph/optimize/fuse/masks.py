@@ -10,9 +10,11 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
+from hlo2graph.hlo import dtypes
 from hlo2graph.optimize.driver import Rules, context, gave_up, is_private, may_fuse
 from hlo2graph.optimize.matching import either, number
 from hlo2graph.optimize.simplify.constants import known
+from hlo2graph.optimize.simplify.ranges import bounds
 from hlo2graph.optimize.views.axes import View, unmoved
 
 normal_form = Rules()
@@ -95,8 +97,27 @@ def _lowest_levels(mask: Value, lowest: float) -> list[float | None]:
     """The numbers that might fill a whole row of the mask. None stands for any."""
     if (array := known(mask)) is not None and (np.atleast_1d(array) > lowest).any(-1).all():
         return []
+    match View.of(mask):
+        case View("Where", [seen, kept, _]) if number(kept) == 0 and _holds_at_first(seen):
+            return []
     source = unmoved(mask)
     return [number(x) for x in source.inputs[1:]] if source.op == "Where" else [None]
+
+
+def _holds_at_first(test: View) -> bool:
+    """Whether it is `key <= position`, as a causal mask is, and no position is negative."""
+    if test.op not in ("LessOrEqual", "GreaterOrEqual"):
+        return False
+    keys, positions = test.inputs[:: 1 if test.op == "LessOrEqual" else -1]
+    last = len(test.shape) - 1
+    if keys.layout[last] != ((sizes.product(keys.source.shape), 1),):
+        return False
+    array = known(keys.source)
+    starts_at_zero = keys.op == "Range" or (
+        array is not None and array.size > 0 and array.flat[0] == 0
+    )
+    is_whole = dtypes.is_integer(positions.source.dtype)
+    return starts_at_zero and is_whole and sizes.never_negative(bounds(positions.source)[0])
 
 
 @rules.on("Softmax")

@@ -1,4 +1,4 @@
-"""A loop's products of one row and a large weight."""
+"""Products of one row and a large weight."""
 
 import functools
 
@@ -96,9 +96,9 @@ def test_the_default_file_keeps_the_weight_where_quantizers_look(normal):
     assert product_operands(model)[1] == w.shape
 
 
-def test_a_weight_stays_outside_a_loop_and_where_it_is_read_both_ways(normal):
+def test_a_weight_is_turned_outside_a_loop_too_but_not_where_it_is_read_both_ways(normal):
     w = jnp.asarray(normal(1024, 128) / 32)
-    assert weight_shapes(assert_matches_xla(lambda x: x @ w, normal(1, 1024))) == [(1024, 128)]
+    assert weight_shapes(assert_matches_xla(lambda x: x @ w, normal(1, 1024))) == [(128, 1024)]
     model = assert_matches_xla(repeated(lambda x: jnp.sin(x @ w) @ w.T), normal(1, 1024))
     assert weight_shapes(model) == [(1024, 128)]
     assert "Reshape" not in body_ops(model)

@@ -187,6 +187,18 @@ def test_grouped_queries_with_a_dynamic_length_and_past(ops, opset, operator):
     assert ops(exported, opset=opset)[operator] == 1
 
 
+@pytest.mark.parametrize("first", [0, -1])
+def test_a_causal_mask_is_checked_only_if_it_may_hide_every_key(ops, first):
+    def function(q, k):
+        seen = jnp.arange(k.shape[2]) <= jnp.arange(q.shape[2])[:, None] + first
+        return attend(q, k, k, lambda scores: jnp.where(seen, scores, -jnp.inf))
+
+    shapes = jax.export.symbolic_shape("queries, keys")
+    specs = (jax.ShapeDtypeStruct((1, 2, size, 4), "f") for size in shapes)
+    counts = ops(jax.export.export(jax.jit(function))(*specs), opset=23)
+    assert (counts["Attention"], counts["ReduceMax"] > 0) == (1, first < 0)
+
+
 def test_key_heads_that_take_turns_are_grouped_as_the_program_has_them(ops, normal):
     def function(q, k, v):
         return attend(q, jnp.tile(k, (1, 3, 1, 1)), jnp.repeat(v, 3, 1))

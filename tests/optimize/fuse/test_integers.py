@@ -124,3 +124,16 @@ def test_a_weight_that_is_widened_to_halves(ops, normal, precision):
 
     x = normal(5, 64).astype(np.float16)
     assert ops(function, x, precision=precision, atol=0.02)["DequantizeLinear"] == 1
+
+
+@pytest.mark.parametrize("dtype", [jnp.int4, jnp.uint4])
+@pytest.mark.parametrize("blocks", [1, 4])
+def test_onnxruntime_has_its_own_product_of_four_bits(ops, normal, dtype, blocks):
+    def function(x):
+        zeros = WHOLE[:blocks, None].astype(dtype).astype(np.float32)
+        return x @ ((floats(dtype).reshape(blocks, -1, 48) - zeros) * SCALES[:blocks]).reshape(
+            64, 48
+        )
+
+    counts = ops(function, normal(2, 5, 64), runtime="onnxruntime", atol=1e-4)
+    assert counts.keys() - {"Reshape"} == {"MatMulNBits"}

@@ -19,6 +19,7 @@ class Runtime:
     """A rule takes a node and a step a graph, and both `options`, with the opset settled."""
 
     name: str  # as a refusal calls it
+    default_opset: int = 20
     newest_opset: int = OPSETS[-1]
     before: Sequence[Callable[..., Graph]] = ()  # the types that it cannot hold
     lacks: Sequence[Kernels] = ()  # the standard has these; it has not, or errs

@@ -1,4 +1,4 @@
-"""Spells a loop's products of one row and a large weight as onnxruntime's CPU runs them fastest.
+"""Spells products of one row and a large weight as onnxruntime's CPU runs them fastest.
 
 Such a product, as in each step of a decoder, waits on memory. onnxruntime packs a constant matrix
 on the right and reads it as one stream. It reads any other matrix four rows at a time, which is
@@ -18,8 +18,12 @@ from hlo2graph.optimize.loops import loop_bodies
 from hlo2graph.optimize.matching import swapped
 from hlo2graph.optimize.simplify import constants, reshapes
 
-_MANY_INPUTS = 1024
-_MANY_OUTPUTS = 8192  # more, because the threads share each such row
+# A processor reads ahead only within a page of memory, so each stream needs a page at least.
+_PAGE = 4096 // 4  # floats
+_MANY_INPUTS = _PAGE  # a thread reads whole rows of `w.T`
+# Threads share each row of `w`. One thread and two break even at a page and a half each, and this
+# leaves that much for each of four, which is the least that a desktop has.
+_MANY_OUTPUTS = 4 * _PAGE * 3 // 2
 _LARGE = 1 << 17  # elements: a smaller weight does not pay for the reshapes
 
 _FOLDING = Rules(constants.rules, reshapes.merging)
@@ -30,12 +34,10 @@ def unpack(graph: Graph) -> Graph:
     for node in graph.walk():
         if node.op in ("MatMul", "Gemm"):
             products[_stored(node)].append(node)
-    bodies = [body for node in graph.walk() if node.op in ("While", "For") for body in node.graphs]
-    repeated = {node for body in bodies for node in body.walk()}
     chosen: set[Node] = set()
     for nodes in products.values():  # the prompt's product follows, so that one layout serves both
         one_way = len(set(map(_is_turned, nodes))) == 1
-        if one_way and any(node in repeated and _gains(node) for node in nodes):
+        if one_way and any(map(_gains, nodes)):
             chosen.update(nodes)
 
     def step(node: Node, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
