@@ -15,7 +15,7 @@ from hlo2graph.backends.legalize import widen
 from hlo2graph.backends.target import Target, Written
 from hlo2graph.backends.torch import layers
 from hlo2graph.backends.torch.flat import holding_modules
-from hlo2graph.backends.torch.kernels import KERNELS, special
+from hlo2graph.backends.torch.kernels import KERNELS, MORE_LAYERS, special
 from hlo2graph.backends.torch.layers import rows
 from hlo2graph.backends.torch.source import CONSTANTS_FILE, WEIGHTS_FILE, Folder, count_operations
 from hlo2graph.errors import missing_extra
@@ -30,10 +30,11 @@ def target(graph: Graph, options: Options) -> Target:
     return Target(
         name="PyTorch",
         keeps_weights=True,
+        keeps_constants=not options.layers,
         tuning=rows.PASSES * options.layers,
         before=[partial(widen, halves=halves, round_halves=False)],
-        kernels=KERNELS,
-        special=[special],
+        kernels=KERNELS | (MORE_LAYERS if options.layers else {}),
+        special=[partial(special, has_layers=options.layers)],
         write=partial(_write, layers.tree_of_modules if options.layers else holding_modules),
     )
 

@@ -62,6 +62,18 @@ def batch_norm(x: Tensor, norm: nn.Module, eps: float = 1e-5) -> Tensor:
     return F.batch_norm(x, norm.running_mean, norm.running_var, norm.weight, norm.bias, eps=eps)
 
 
+def rotate_halves(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """A rotary embedding of [batch, head, position, feature], by [batch, position, angle]."""
+    (a, b), cos, sin = x.chunk(2, dim=-1), cos[:, None], sin[:, None]
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], dim=-1)
+
+
+def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """A rotary embedding of neighbouring features, by [batch, position, angle]."""
+    a, b, cos, sin = x[..., 0::2], x[..., 1::2], cos[:, None], sin[:, None]
+    return torch.stack([a * cos - b * sin, b * cos + a * sin], dim=-1).flatten(-2)
+
+
 def dynamic_slice(x: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
     """`x.narrow`, but `start` stays on its device."""
     return x.index_select(dim, start + torch.arange(length, device=x.device))

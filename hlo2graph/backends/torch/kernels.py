@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from hlo2graph import graph as g
@@ -36,9 +37,13 @@ KERNELS = table(
     ("LayerNormalization RMSNormalization BatchNormalization", FLOATS),
     ("Sinh Cosh ConvTranspose AveragePool Resize FFT RandomUniform RandomNormal", WIDE_FLOATS),
 )
+# These change which constants there are, and the plain form's `state_dict` must keep its keys.
+MORE_LAYERS = table(
+    ("GroupNormalization RotaryEmbedding HardSwish HardSigmoid LeakyRelu Elu Softplus", WIDE_FLOATS)
+)
 
 
-def special(node: Node) -> Value | Sequence[Value] | None:
+def special(node: Node, *, has_layers: bool = False) -> Value | Sequence[Value] | None:
     xs, attrs = node.inputs, node.attrs
     match node.op:
         case "Cast":
@@ -50,9 +55,13 @@ def special(node: Node) -> Value | Sequence[Value] | None:
         case "ScatterRows" if xs[0].dtype == PRED and attrs["reduction"] != "set":
             numbers = g.apply(node, g.cast(xs[0], S32), xs[1], g.cast(xs[2], S32))
             return g.cast(numbers[0], PRED)
-        case "Attention" if attrs["cap"] or xs[0].shape[1] != xs[1].shape[1]:
+        case "Attention" if attrs["cap"]:
             return expand(node)
-        case "Gather":
+        case "HardSigmoid" if not math.isclose(attrs["alpha"], 1 / 6, rel_tol=1e-6):
+            return expand(node)
+        case "GroupNormalization" if sizes.product(xs[0].shape[1:]) == attrs["groups"]:
+            return expand(node)  # torch refuses a group of one element
+        case "Gather" if not (has_layers and is_table(xs[0])):
             return _as_slice(node)
         case "TotalOrder" if _has_lost_the_sign_of_nan(xs[0]):
             return g.apply(node, g.Where(g.IsNaN(xs[0]), float("nan"), xs[0]))
@@ -68,9 +77,18 @@ def special(node: Node) -> Value | Sequence[Value] | None:
             return _padded_first(node, float("-inf"))
         case "AveragePool" if not _is_even(node):
             return _padded_first(node, 0) if attrs["count_padding"] else _uneven_average(node)
-        case "BatchNormalization" if any(viewed(x).const is None for x in xs[3:]):
+        case "BatchNormalization" if not all(_is_statistic(x, has_layers) for x in xs[3:]):
             return expand(node)  # F.batch_norm has no gradient for its statistics
     return None
+
+
+def is_table(x: Value) -> bool:
+    """Whether an embedding could hold `x`."""
+    return x.const is not None and x.rank == 2 and dtypes.is_float(x.dtype)
+
+
+def _is_statistic(x: Value, may_be_input: bool) -> bool:
+    return viewed(x).const is not None or (may_be_input and bool(viewed(x).name))
 
 
 def _logical_shift(x: Value, count: Value) -> Value:
