@@ -2,9 +2,10 @@
 
     python benchmarks/targets_torch.py
 
-Each is converted twice: with the weights closed over, which lets the optimizer fold them, and with
-the weights bound by name, which keeps them as they are for fine-tuning. It exits with 1 if an error
-passes 1e-4 of the largest output, or a model takes over 1.15 times as long as that of transformers.
+Each is converted three times: with the weights closed over, which lets the optimizer fold them;
+with the weights bound by name, which keeps them as they are for fine-tuning; and so again as a
+tree of layers. It exits with 1 if an error passes 1e-4 of the largest output, or a model takes over
+1.15 times as long as that of transformers.
 """
 
 from __future__ import annotations
@@ -44,10 +45,11 @@ def measure(name: str, folder: Path, rounds: int) -> bool:
     expected = np.asarray(jax.jit(forward)(params, x))
     program = steps.save_hlo(functools.partial(forward, params), x, folder)
     hlo2graph.convert(program, folder / "folded", to="torch")
-    program = hlo2graph.from_jax(forward, params, x)
-    hlo2graph.convert(program, folder / "named", to="torch", weights={"params": params})
+    program = hlo2graph.load(hlo2graph.from_jax(forward, params, x), weights={"params": params})
+    hlo2graph.convert(program, folder / "named", to="torch")
+    hlo2graph.convert(program, folder / "layers", to="torch", layers=True)
 
-    runs = {kind: runners.load(folder / kind) for kind in ("folded", "named")}
+    runs = {kind: runners.load(folder / kind) for kind in ("folded", "named", "layers")}
     verdicts = [steps.is_close(run([x])[0], expected, kind) for kind, run in runs.items()]
     contenders = {kind: functools.partial(run, [x]) for kind, run in runs.items()}
     with torch.no_grad():

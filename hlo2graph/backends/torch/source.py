@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import functools
+import keyword
 import re
 import textwrap
 from collections.abc import Callable, Sequence
@@ -70,6 +71,7 @@ def functions(
 ) -> list[list[str]]:
     """The lines of a method, and of each of its parts."""
     graph, (first, *parts) = forward.graph, forward.tidied()
+    assert not (graph.output_names and forward.sizes), "the model needs a size that no input has"
     printer = _printed(first)
     kinds = ["Tensor"] * len(graph.inputs) + ["int"] * len(forward.sizes)
     parameters = ", ".join(["self", *map("{}: {}".format, printer.parameters, kinds)])
@@ -79,8 +81,8 @@ def functions(
 
 
 def reserved() -> set[str]:
-    """The names that the file itself uses."""
-    return {*_GLOBALS, *_helpers()}
+    """The names that Python, or the file itself, uses."""
+    return {*_GLOBALS, *_helpers(), *keyword.kwlist}
 
 
 def whole_file(graph: Graph, classes: Sequence[str], tensors: int) -> str:

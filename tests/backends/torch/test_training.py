@@ -29,6 +29,15 @@ def test_a_step_of_sgd_matches_jax_grad(name, optimize):
         assert_same(got, [want, before - np.float32(0.1) * want], atol=1e-4 * np.abs(want).max())
 
 
+@pytest.mark.parametrize("layers", [False, True])
+def test_nothing_trains_but_the_weights_that_have_names(layers):
+    kernel, table, x = normal(30, 30), normal(4, 30), normal(4, 30, seed=1)
+    module = hlo2graph.from_jax(lambda w, x: (x * table) @ w @ kernel, normal(30, 30, seed=1), x)
+    model = hlo2graph.convert(module, to="torch", weights={"w": kernel.T}, layers=layers)
+    assert [name.partition(".")[0] for name, _ in model.named_parameters()] == ["w"]
+    assert len(list(model.buffers())) == 2
+
+
 def test_training_leaves_the_source_alone():
     _, params, _ = NETWORKS["rnn"]
     before = params["cell"]["kernel"].copy()

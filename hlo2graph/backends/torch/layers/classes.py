@@ -20,6 +20,7 @@ from hlo2graph.names import Namespace
 
 Column = tuple[str, ...]  # a setting's value in each module of a class
 _ACRONYMS = {"Mlp": "MLP", "Ffn": "FFN", "Moe": "MoE", "Self": "SelfAttention"}
+_TABLE = "nn.Buffer(constants["
 _LARGEST_FACTOR = 8  # by which one size is written in terms of another
 
 
@@ -66,7 +67,7 @@ class _Classes:
 
     def _declaration(self, member: Member, loops: Container[int] = ()) -> Declaration:
         if member in self._tables:
-            return (f"nn.Buffer(constants[{quoted('.'.join(member.path))}], persistent=False)",)
+            return _TABLE, quoted(".".join(member.path)), "], persistent=False)"
         if member.value is not None:
             return declarations.of_tensor(member)
         if known := self._model.layers.get(member) or self._calls.get(member):
@@ -107,7 +108,7 @@ class _Classes:
             types = {tuple(x.type_name for x in (*y.graph.inputs, *y.graph.outputs)) for y in peers}
             functions += source.functions(method, title, is_documented=len(types) == 1)
         body += [f"self.{kept} = {arguments.names[x]}" for x, kept in arguments.kept.items()]
-        if any("constants[" in line and "persistent=False" in line for line in body):
+        if any(_TABLE in declaration for declaration in members[first]):
             body.insert(0, "constants = read_constants()")
         if first.parent is None:
             ways = [

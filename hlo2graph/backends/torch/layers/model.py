@@ -31,8 +31,9 @@ class Model(Tree):
                 self._add_layer(use, use.layer)
             for x in use.weights:
                 self._add_weight(x)
+        placed = {x for use in self.uses.all for x in use.sources}
         for x in self.uses.stored:
-            if x.name and x not in self.places and self._is_read(x):
+            if x.name and x not in placed:
                 self._add_weight(x)
         if keys:
             self._add_unused(keys)
@@ -43,9 +44,6 @@ class Model(Tree):
             member = self.store(x, operand_role(x, self.uses.readers) or "table", False)
             self.tables += [member] * bool(self._keys)
         return self.places[x]
-
-    def _is_read(self, x: Value) -> bool:
-        return x in self._paths or not dtypes.is_float(x.dtype)
 
     def _add_layer(self, use: Use, layer: Reading) -> None:
         module = self.modules[use] = self.add(".".join(self._paths[use]))

@@ -64,7 +64,7 @@ def _by_names(uses: Uses, named: list[Value]) -> Paths:
             *group, leaf = parts[use.sources[0]]
             own = sum(parts.get(x, [])[:-1] == group for x in use.sources)
             is_alone = bool(group) and sizes[tuple(group)] == own
-            name = use.kind if leaf in _ROLES else leaf
+            name = use.kind if leaf in _ROLES and (group or own > 1) else leaf
             paths[use] = group if is_alone and (own > 1 or leaf in _ROLES) else [*group, name]
     owned = {x for use in uses.all if use.layer for x in use.sources}
     return {item: path for item, path in paths.items() if item not in owned}
