@@ -70,6 +70,8 @@ def reshape_afterwards(node: Node) -> Value | None:
     if not _regroups_rows(x):
         return None
     (source,) = x.inputs
+    if source.rank < x.rank or (x.rank > 2 and x.shape[0] == source.shape[0]):
+        return None  # it does not flatten the batch: it makes patches a sequence, say
     if node.op == "MatMul":
         y = source @ weights[0] if _is_kernel(weights[0]) else None
     elif node.attrs["axis"] == x.rank - 1:
@@ -108,7 +110,7 @@ def bias_before_heads(node: Node) -> Value | None:
             continue
         own, features = stripped(bias.shape), product.shape[-1]
         fits = y.shape[y.rank - len(own) :] == own and sizes.product(own) == features
-        if fits and viewed(bias).const is not None and is_private(y) and is_private(product):
+        if fits and viewed(bias).const is not None and is_private(y):
             return g.Reshape(product + g.Reshape(bias, shape=[features]), shape=node.output.shape)
     return None
 
