@@ -177,7 +177,7 @@ def test_elided_constants_are_filled_only_on_request(elided):
         ("onnx", [""]),
         ("graphdef", [""]),
         ("tflite", [""]),
-        ("saved-model", ["saved_model.pb"]),
+        ("saved-model", ["assets.extra/hlo2graph.json"]),
         ("torch", ["model.py", "weights.safetensors"]),
     ],
 )

@@ -46,9 +46,8 @@ def known(xla: Oracle, given: Any) -> Trial | None:
     if given is not None:
         given = arrays.gather([x.name for x in module.inputs], given)
     elif (given := _recorded(module)) is not None:
-        origin = (
-            "the snapshot's arguments" if "Snapshot" in module.form else "the example arguments"
-        )
+        origin = "the recorded call" if module.recorded_calls else "the example arguments"
+        origin = "the snapshot's arguments" if "Snapshot" in module.form else origin
     else:
         return None
     inputs = arrays.conform(module.inputs, given)

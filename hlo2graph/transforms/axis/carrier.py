@@ -288,7 +288,7 @@ class Carrier:
         return self.refusal(
             f"its rows mix in {'an' if name[0] in 'aeiou' else 'a'} {name}",
             "export the model in inference mode, and without what spans the batch, such as a mean "
-            "of the loss; or leave out --dim, to keep the traced size",
+            "of the loss; or give that axis a size and not a name, as in --dim INPUT:AXIS=SIZE",
         )
 
     def unknown(self, op: Instruction) -> ConversionError:
