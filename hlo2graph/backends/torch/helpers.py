@@ -74,6 +74,30 @@ def rotate_pairs(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     return torch.stack([a * cos - b * sin, b * cos + a * sin], dim=-1).flatten(-2)
 
 
+def recurrent(
+    xs: Tensor, w: Tensor, r: Tensor, bias: Tensor, *states: Tensor, reverse: bool = False
+) -> tuple[Tensor, ...]:
+    """An LSTM if there are two states, or else a GRU. The weights are in ONNX's order."""
+    order = (0, 2, 3, 1) if len(states) == 2 else (1, 0, 2)
+    weights = [
+        torch.cat([part.chunk(len(order))[gate] for gate in order])
+        for i in range(len(w))
+        for part in (w[i], r[i], *bias[i].chunk(2))
+    ]
+    layer, first = (torch.lstm, states) if len(states) == 2 else (torch.gru, states[0])
+    settings = True, 1, 0.0, torch.is_grad_enabled(), len(w) == 2, False
+    steps, *last = layer(xs.flip(0) if reverse else xs, first, weights, *settings)
+    steps = steps.unflatten(2, (len(w), -1)).transpose(1, 2)
+    return steps.flip(0) if reverse else steps, *last
+
+
+def ragged_product(x: Tensor, experts: Tensor, counts: Tensor) -> Tensor:
+    """Each run of rows times its expert. The last count is of the rows that give zeros."""
+    *runs, rest = x.split(counts.tolist())
+    products = [rows @ experts[i] for i, rows in enumerate(runs)]
+    return F.pad(torch.cat(products), (0, 0, 0, len(rest)))
+
+
 def dynamic_slice(x: Tensor, dim: int, start: Tensor, length: int) -> Tensor:
     """`x.narrow`, but `start` stays on its device."""
     return x.index_select(dim, start + torch.arange(length, device=x.device))

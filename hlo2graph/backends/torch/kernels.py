@@ -39,7 +39,12 @@ KERNELS = table(
 )
 # These change which constants there are, and the plain form's `state_dict` must keep its keys.
 MORE_LAYERS = table(
-    ("GroupNormalization RotaryEmbedding HardSwish HardSigmoid LeakyRelu Elu Softplus", WIDE_FLOATS)
+    (
+        "GroupNormalization RotaryEmbedding HardSwish HardSigmoid LeakyRelu Elu Softplus",
+        WIDE_FLOATS,
+    ),
+    ("RaggedMatMul", FLOATS),
+    ("LSTM GRU", {F32}),
 )
 
 
@@ -65,6 +70,8 @@ def special(node: Node, *, has_layers: bool = False) -> Value | Sequence[Value] 
             return _as_slice(node)
         case "TotalOrder" if _has_lost_the_sign_of_nan(xs[0]):
             return g.apply(node, g.Where(g.IsNaN(xs[0]), float("nan"), xs[0]))
+        case "GRU" if not attrs["late_reset"]:
+            return expand(node)
         case "FFT" if 0 in xs[0].shape:
             return xs
         case "Conv" | "ConvTranspose" if not 3 <= xs[0].rank <= 5:

@@ -165,10 +165,11 @@ def _fused(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Val
     if context().settings.keep_constants and (cap or is_grouped):
         return None  # the mask would get another shape
     views = [factors[0], *(step.mask for step in maskings), *blanks]
-    query, *arranged = found = [y for x in views if (y := heads.arranged(x, lead, rank))]
+    found = [y for x in views if (y := heads.arranged(x, lead, rank))]
     key, value = (_for_each_head(heads, x) for x in factors[1:])
     if len(found) < len(views) or key is None or value is None:
         return None
+    query, *arranged = found
     types = {key.dtype, value.dtype, *(step.view.source.dtype for step in steps)}
     dtype = key.dtype if len(types) == 1 else dtypes.F32
     maskings = [dataclasses.replace(m, mask=x) for m, x in zip(maskings, arranged, strict=False)]

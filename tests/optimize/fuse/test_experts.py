@@ -5,6 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import hlo2graph
+from tests.support import as_module
+
 
 @pytest.mark.parametrize("sizes", [[2, 1, 4], [0, 3, 0], [5, 9, 2], [0, 0, 0]])
 @pytest.mark.parametrize("is_constant", [True, False])
@@ -39,3 +42,8 @@ def test_only_runs_that_follow_each_other_are_experts(ops, normal, slip):
 
     counts = ops(function, normal(7, 4), normal(3, 4, 5), np.int32([2, 1, 3]))
     assert counts["MatMul"] == (1 if slip else 3)
+
+
+def test_verify_accepts_sizes_that_are_an_input(normal):
+    module = as_module(jax.lax.ragged_dot, normal(7, 4), normal(3, 4, 5), np.int32([2, 1, 3]))
+    assert hlo2graph.verify(module, hlo2graph.convert(module))
