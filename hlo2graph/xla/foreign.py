@@ -20,7 +20,8 @@ def remove(module: Any) -> None:
         if unoptimize.call_target(op) in markers.TARGETS:
             _bypass(op)
         elif has_opaque:
-            for name in list(op.attributes):
+            # The bindings cannot show a constant of complex numbers, and it needs no change.
+            for name in [name for name in op.attributes if name != "value"]:
                 if (kept := _known(op.attributes[name])) is None:
                     del op.attributes[name]
                 else:

@@ -29,6 +29,13 @@ _ALIASES = {
 _QUANTIZED = re.compile(
     r"!quant\.uniform<(\w+)(?:<(-?\d+):(-?\d+)>)?:(\w+)(?::(\d+))?, \{?([^{}]*)\}?>"
 )
+# The first jaxlib 0.10 has one class for all locations, with these methods.
+_OLD_TESTS = {
+    "FileLineColLoc": "is_a_file",
+    "NameLoc": "is_a_name",
+    "CallSiteLoc": "is_a_callsite",
+    "FusedLoc": "is_a_fused",
+}
 _ARRAYS = (
     ir.DenseBoolArrayAttr,
     ir.DenseI8ArrayAttr,
@@ -185,19 +192,25 @@ def _number(word: str, dtype: DType) -> Any:
     return float(word) if dtypes.is_float(dtype) else int(word)
 
 
+def _is(location: ir.Location, kind: str) -> bool:
+    if hasattr(ir, kind):
+        return isinstance(location, getattr(ir, kind))
+    return getattr(location, _OLD_TESTS[kind])()
+
+
 def read_location(location: ir.Location) -> Metadata:
     """The outermost name, and the innermost line of the user's code."""
     name, pending = "", [location]
     while pending:
         at = pending.pop()
-        if isinstance(at, ir.FileLineColLoc) and at.filename != "-":  # "-" is the MLIR text itself
+        if _is(at, "FileLineColLoc") and at.filename != "-":  # "-" is the MLIR text itself
             return Metadata(name, at.filename, at.start_line)
-        if isinstance(at, ir.NameLoc):
+        if _is(at, "NameLoc"):
             if not (name or at.name_str.endswith(":")):  # "add:" is only the op's type
                 name = at.name_str
             pending.append(at.child_loc)
-        elif isinstance(at, ir.CallSiteLoc):
+        elif _is(at, "CallSiteLoc"):
             pending += [at.caller, at.callee]
-        elif isinstance(at, ir.FusedLoc):
+        elif _is(at, "FusedLoc"):
             pending += reversed(at.locations)
     return Metadata(name)

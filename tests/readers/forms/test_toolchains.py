@@ -159,3 +159,9 @@ def test_hlo_gets_a_warning_where_its_names_show_closed_over_arrays(second, warn
         f" {second} = f32[4] parameter(1)\n ROOT y = f32[4] add(Arg_0.1, {second})\n}}"
     )
     assert any("closed-over" in str(w.message) for w in recwarn) == warns
+
+
+def test_foreign_attributes_beside_a_complex_constant():
+    body = """stablehlo.real %z : (tensor<4xcomplex<f32>>) -> tensor<4xf32>"""
+    constant = "stablehlo.constant {a.b = #a<b>} dense<(1.0, 2.0)> : tensor<4xcomplex<f32>>"
+    assert_matches_xla(mlir(body).replace("%y =", f"%z = {constant}\n%y ="), X)
