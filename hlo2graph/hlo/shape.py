@@ -68,6 +68,11 @@ def leaves(type_: Type) -> Iterator[Shape]:
             yield from leaves(element)
 
 
+def types_in(type_: Type) -> list[Shape | Token]:
+    """The same, with the tokens."""
+    return [t for item in type_ for t in types_in(item)] if isinstance(type_, tuple) else [type_]
+
+
 def agree(a: Sequence[Dim], b: Sequence[Dim]) -> bool:
     """Whether these can be the same dimensions. A dynamic size agrees with any other."""
     return a == b or (

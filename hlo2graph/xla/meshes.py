@@ -23,12 +23,9 @@ def to_devices(value: np.ndarray, mesh: Mesh, leaf: int) -> Any:
     shards = [value] * mesh.devices
     if mesh.inputs:
         sharding = mesh.inputs[leaf]
-        counts = sharding.counts(value.ndim)
-        sizes = [size // count for size, count in zip(value.shape, counts, strict=True)]
-        tiles = [
-            value[(*(slice(i * n, i * n + n) for i, n in zip(at, sizes, strict=True)), ...)]
-            for at in np.ndindex(counts)
-        ]
+        tiles = [value]
+        for axis, count in enumerate(sharding.tiles):
+            tiles = [part for tile in tiles for part in np.split(tile, count, axis)]
         shards = [tiles[0]] * mesh.devices
         for tile, holders in zip(tiles, sharding.holders(mesh.devices)[0], strict=True):
             for device in holders:

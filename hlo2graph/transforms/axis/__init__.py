@@ -4,7 +4,7 @@ Importing a file of rules registers them.
 """
 
 # ruff: noqa: F401
-from hlo2graph.transforms.axis import control, lifts, own_rows, rewrites
+from hlo2graph.transforms.axis import branches, control, lifts, loops, own_rows, rewrites
 from hlo2graph.transforms.axis.carrier import Carrier
 from hlo2graph.transforms.axis.values import EXTRA, Place, Tree, Value
 

@@ -73,5 +73,5 @@ def _counts_along(x: Value) -> int | None:
     """The axis along which a constant is 0, 1, 2..., if it is the same along the others."""
     if x.place or (value := Constants(_LARGEST)(x.made)) is None:
         return None
-    counts = enumerate(np.indices(value.shape, sparse=True))
+    counts: Any = enumerate(np.indices(value.shape, sparse=True))
     return next((axis for axis, count in counts if count.size > 1 and (value == count).all()), None)

@@ -36,7 +36,7 @@ def _in_devices(c: Devices, op: Instruction, rows: Sequence[Sequence[int]] | Non
     if rows and len({len(row) for row in rows}) > 1:
         raise c.refusal(f"the groups of an {op.opcode} differ in size", _ONE_DEVICE)
     # Some compilers leave out the flag for global ids, or the channel, where there is one replica.
-    is_global = c.mesh.replicas == 1 and bool(rows) and np.max(rows) > 0  # type: ignore[arg-type]
+    is_global = c.mesh.replicas == 1 and any(map(any, rows or ()))
     spans = op.opcode.startswith(_WITH_GLOBAL_IDS)
     if is_global or op.attributes.get("use_global_device_ids"):
         named, spans = devices.reshape(-1, 1), False
@@ -84,7 +84,7 @@ def _reduced(c: Devices, op: Instruction, x: Value, groups: np.ndarray) -> Instr
     if dtype == dtypes.PRED or dtypes.is_integer(dtype):
         least, most = (0, 1) if dtype == dtypes.PRED else dtypes.limits(dtype)
     else:
-        least, most = -np.inf, np.inf  # type: ignore[assignment]
+        least, most = -np.inf, np.inf
     neutral = {"multiply": 1, "maximum": least, "minimum": most, "and": -1 if least else most}
     operands = c.take(c.rows(x), groups), c.draft.constant(neutral.get(name, 0), dtype)
     shape = array(dtype, (len(groups), *x.dims))

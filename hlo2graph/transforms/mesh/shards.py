@@ -9,15 +9,15 @@ import numpy as np
 
 from hlo2graph.hlo import Instruction, Shape
 from hlo2graph.hlo.mesh import TO_SHARD, TO_WHOLE, Sharding
+from hlo2graph.hlo.shape import types_in
 from hlo2graph.transforms.axis import Tree, Value
-from hlo2graph.transforms.axis.values import dims_of, flatten, mapped, unflatten
+from hlo2graph.transforms.axis.values import dims_of, flatten, unflatten
 from hlo2graph.transforms.mesh.devices import Devices, among_devices
 
 
 @among_devices(*TO_SHARD, *TO_WHOLE)
 def edge(c: Devices, op: Instruction, *operands: Tree) -> Tree:
-    xs, types = flatten(operands), []  # type: ignore[var-annotated]
-    mapped(types.append, op.shape)
+    xs, types = flatten(operands), types_in(op.shape)
     shardings = op.attributes.get("shardings", ())
     if len(shardings) != len(xs) or None in shardings:
         raise c.refusal(

@@ -16,6 +16,7 @@ from hlo2graph.errors import ConversionError, ConversionWarning
 from hlo2graph.hlo import Instruction, Module, Shape, Type, leaves
 from hlo2graph.hlo.draft import Draft
 from hlo2graph.hlo.mesh import TO_SHARD, TO_WHOLE, Mesh, Sharding
+from hlo2graph.hlo.shape import types_in
 from hlo2graph.names import listing
 from hlo2graph.readers.forms.devices import notations
 from hlo2graph.readers.forms.devices.notations import Grid
@@ -129,7 +130,7 @@ def _boundary(module: Module, stated: Stated, partitioned: bool) -> Mesh:
     stack = Sharding((mesh.devices if partitioned else mesh.replicas,), stacked=True)
 
     def each(type_: Type, given: Any) -> list[Sharding]:
-        parts = list(_flat(type_))
+        parts = types_in(type_)
         found = [] if given is None or mesh.replicas > 1 else notations.gspmd(given)
         found = found * len(parts) if len(found) == 1 else found
         pairs = zip(parts, found if len(found) == len(parts) else [None] * len(parts), strict=True)
@@ -150,15 +151,6 @@ def _boundary(module: Module, stated: Stated, partitioned: bool) -> Mesh:
             stacklevel=2,
         )
     return replace(mesh, partitioned=partitioned, inputs=inputs, outputs=outputs)
-
-
-def _flat(type_: Type) -> Iterator[Type]:
-    """The arrays and the tokens."""
-    if isinstance(type_, tuple):
-        for element in type_:
-            yield from _flat(element)
-    else:
-        yield type_
 
 
 def _taking_whole_arrays(module: Module, mesh: Mesh) -> Module:
