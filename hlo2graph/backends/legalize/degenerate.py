@@ -9,7 +9,7 @@ from hlo2graph.graph import Graph, Node, Value, sizes
 from hlo2graph.graph.sizes import Sizes
 
 _WINDOWS = ("Conv", "MaxPool", "AveragePool", "SumPool")
-_NEUTRAL = {"ReduceMax": "Max", "ReduceMin": "Min"}
+_EXTREMES = ("ReduceMax", "ReduceMin", "ArgMax", "ArgMin")
 
 
 def guard_sizes(graph: Graph) -> Graph:
@@ -20,7 +20,7 @@ def guard_sizes(graph: Graph) -> Graph:
         if node not in missing:
             return None
         x, *others = inputs
-        fill = g.neutral(_NEUTRAL.get(node.op, "Add"), x.dtype)
+        fill = g.neutral(next((end for end in ("Max", "Min") if end in node.op), "Add"), x.dtype)
         (y,) = g.apply(node, g.Pad(x, fill, low=[0] * x.rank, high=missing[node]), *others)
         return [g.Slice(y, starts=[0] * y.rank, stops=node.output.shape, steps=[1] * y.rank)]
 
@@ -29,9 +29,9 @@ def guard_sizes(graph: Graph) -> Graph:
 
 def _missing(node: Node) -> Sizes:
     """How much each axis of the first operand lacks: of one element, or of one whole window."""
-    if node.op in _NEUTRAL:
-        shape = node.inputs[0].shape
-        least = [int(axis in node.attrs["axes"]) for axis in range(len(shape))]
+    if node.op in _EXTREMES:
+        shape, reduced = node.inputs[0].shape, node.attrs.get("axes") or [node.attrs["axis"]]
+        least = [int(axis in reduced) for axis in range(len(shape))]
     elif node.op in _WINDOWS:
         shape, attrs = node.inputs[0].shape, node.attrs
         kernel = attrs.get("kernel") or node.inputs[1].shape[2:]

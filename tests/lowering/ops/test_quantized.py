@@ -46,3 +46,17 @@ def test_unsigned_storage_follows_the_specification(zero, width, expressed):
     module = as_module(round_trip(f"u{width}:f{expressed}, 0.5:{zero}", f"f{expressed}"))
     expected = (np.rint(np.clip(x / 0.5 + zero, 0, 2**width - 1)) - zero) * 0.5
     assert_same(runners.load(hlo2graph.convert(module))([x]), [expected])
+
+
+def test_a_second_quantization_rounds_again():
+    """onnxruntime would merge the two into one, with a scale of its own."""
+    real = "tensor<20x2xf32>"
+    coarse, fine = (f"tensor<20x2x!quant.uniform<i8:f32, {scale}>>" for scale in (2.0, 0.125))
+    program = f"""func.func @main(%x: {real}) -> {real} {{
+      %p = stablehlo.uniform_quantize %x : ({real}) -> {coarse}
+      %y = stablehlo.uniform_dequantize %p : ({coarse}) -> {real}
+      %q = stablehlo.uniform_quantize %y : ({real}) -> {fine}
+      %z = stablehlo.uniform_dequantize %q : ({fine}) -> {real}
+      return %z : {real}
+    }}"""
+    assert_matches_xla(program, X.astype("f"))

@@ -65,6 +65,14 @@ def _is_other_moment(node: Node) -> bool:
     return x.op == "Pow" and g.scalar(x.inputs[1]) != 2
 
 
+def _quantizes_again(node: Node) -> bool:
+    """It merges two round trips into one, whose steps are neither's."""
+    x = node.inputs[0]
+    while x.node is not None and x.traits.exact and len(x.node.data) == 1:
+        x = x.inputs[0]
+    return x.op == "Dequantize"
+
+
 def _is_nearly_idle(node: Node) -> bool:
     """It reads an f64 number as an f32 to see if that is 0 or 1, and then drops the node."""
     idle = float(node.op in ("Mul", "Div"))
@@ -94,6 +102,7 @@ CONTRACTS = [
     Contract("Add", Need.SAME, _fenced, lambda node: _reads(node, "MatMul")),  # to a Gemm
     Contract("Mul", Need.EXACT, _fenced, _scales_a_box_filter),  # into the kernel
     Contract("ReduceMean", None, _fenced, _is_other_moment),
+    Contract("Quantize", None, _fenced, _quantizes_again),
     # It cannot load a Clip of a Relu in f64.
     Contract("Clip", None, _fenced, lambda node: node.output.dtype == F64 and _reads(node, "Relu")),
     # 1 / a * b would become b / a.
