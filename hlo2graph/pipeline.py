@@ -37,7 +37,7 @@ def lower(module: Module) -> Graph:
 
 
 def passes(target: Target) -> list[optimize.Pass]:
-    return [*optimize.PASSES, *target.tuning]
+    return [*(run for run in optimize.PASSES if run.name not in target.skips), *target.tuning]
 
 
 def build(

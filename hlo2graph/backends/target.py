@@ -36,6 +36,7 @@ class Target:
     details: Sequence[str] = ()  # what was settled, such as "opset 20", for the summary
     keeps_weights: bool = False  # they will be trained, so they stay apart, under their names
     keeps_constants: bool = False  # users store the nameless ones, by their order and their shapes
+    skips: Sequence[str] = ()  # the names of passes of the optimizer that it does without
     tuning: Sequence[Pass] = ()  # the optimizer's last passes, for this runtime's speed alone
     before: Sequence[Step] = ()  # the types that it holds, and the guards of ops that it has
     kernels: Kernels

@@ -31,6 +31,8 @@ def target(graph: Graph, options: Options) -> Target:
         name="PyTorch",
         keeps_weights=True,
         keeps_constants=not options.layers,
+        # A slice that moves up into the last block makes that block unlike the others.
+        skips=["early slices"] * options.layers,
         tuning=rows.PASSES * options.layers,
         before=[partial(widen, halves=halves, round_halves=False)],
         kernels=KERNELS | (MORE_LAYERS if options.layers else {}),
