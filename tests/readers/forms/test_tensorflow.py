@@ -281,7 +281,9 @@ def test_ordinary_ops_are_compiled_and_keep_their_batch(tmp_path):
         start = tf.zeros([tf.shape(y)[0], 3])
         steps.assign_add(0.0)
         return tf.while_loop(
-            lambda i, _: i < 11, lambda i, h: (i + 1, tf.tanh(h + y[:, i])), (0, start)
+            lambda i, _: i < 11,
+            lambda i, h: (i + 1, tf.tanh(h + tf.gather(y, i, axis=1))),
+            (0, start),
         )[1]
 
     folder = save(tmp_path, fn, tf.TensorSpec([None, 3, 4, 1]), variables=[kernel, steps])

@@ -36,6 +36,7 @@ def compile_signature(
 ) -> Compiled:
     """`shapes` has the sizes of each input, in order, with None for an open one."""
     import tensorflow as tf
+    from tensorflow.python.eager import context
 
     meta = flatten.meta_graph(folder)
     declared = meta.signature_def[name]
@@ -57,15 +58,18 @@ def compile_signature(
 
     @tf.function(jit_compile=True, autograph=False)
     def signature(*inputs: Any) -> list[Any]:
-        given = dict(zip(ports, [*inputs, *(x.handle for x in variables)], strict=True))
+        captured = [tf.compat.v1.get_default_graph().capture(x.handle) for x in variables]
+        given = dict(zip(ports, [*inputs, *captured], strict=True))
         return tf.graph_util.import_graph_def(graph, given, fetched)
 
     def code(size: int) -> bytes:
         sizes = ([size if n is None else n for n in dims] for dims in shapes.values())
         specs = [tf.TensorSpec(dims, x.dtype) for dims, x in zip(sizes, fed, strict=True)]
         try:
+            for function in graph.library.function:  # the compiler looks for them here
+                context.context().add_function_def(function)
             return signature.experimental_get_compiler_ir(*specs)(stage="hlo_serialized")
-        except (TypeError, ValueError, tf.errors.OpError) as error:
+        except (LookupError, RuntimeError, TypeError, ValueError, tf.errors.OpError) as error:
             words = re.split(r"The op is created at|\n\s*File ", str(error))[0]
             raise ConversionError(" ".join(words.split())[:800]) from None
 
