@@ -133,7 +133,7 @@ def check_alike(small: Module, large: Module, sizes: tuple[int, int]) -> None:
             return bool(small.computations.index(a) == large.computations.index(b))
         return bool(a == b) or (type(a) is type(b) is int and a * sizes[1] == b * sizes[0])
 
-    ops = [[op for each in x.computations for op in each.instructions] for x in (small, large)]
+    ops = [[op for each in x.computations for op in _live(each)] for x in (small, large)]
     if len(ops[0]) != len(ops[1]):
         raise ConversionError("TensorFlow compiles other code for each size")
     twins = dict(zip(*ops, strict=True))
@@ -161,3 +161,11 @@ def check_alike(small: Module, large: Module, sizes: tuple[int, int]) -> None:
     ):
         if count and not follows:
             raise ConversionError("an output has that size, and does not depend on the rows")
+
+
+def _live(computation: Computation) -> list[Instruction]:
+    """TensorFlow leaves each size that it has built in behind, as a constant that nothing reads."""
+    live = {computation.root, *computation.parameters}
+    for op in reversed(computation.instructions):
+        live.update(op.operands if op in live else ())
+    return [op for op in computation.instructions if op in live]
