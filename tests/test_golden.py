@@ -39,7 +39,7 @@ MOST_NODES = {
     "scatter_edges": 40,
     "tf_boolean_mask": 73,
     "training_step": 100,
-    "dropout": 118,
+    "dropout": 126,  # twenty rounds of threefry, unrolled
 }
 
 

@@ -28,6 +28,7 @@ Plan: TypeAlias = tuple[float, Callable[[], Value]]  # a cost, and what traces t
 
 # A slice is mostly one of several, which become one Split.
 _COSTS = {"Slice": 0.7, "Where": 3.0, "Pad": 2.0, "DynamicUpdateSlice": 2.0, "ScatterRows": 3.0}
+_LONE_SLICE = 1.5
 SHARED = 0.7  # of a flat copy, which other readers of the same array use too
 
 
@@ -139,7 +140,7 @@ def _picks(source: Callable[[], Value], own: np.ndarray, wanted: np.ndarray) -> 
         return g.Gather(g.Reshape(source(), shape=shape), g.constant(at, S64), axis=axis)
 
     first, stop = int(places.flat[0]), int(places.flat[0]) + places.size
-    if own.ndim == 1 and np.array_equal(places, np.arange(first, stop)):
+    if own.ndim == 1 and places.size > 1 and np.array_equal(places, np.arange(first, stop)):
         yield _COSTS["Slice"], lambda: g.narrow(source(), 0, first, stop)
     for axis in range(own.ndim if own.ndim > 1 else 0):
         after = own.ndim - axis - 1
@@ -170,10 +171,12 @@ def shorten(graph: Graph) -> Graph:
         seen = current().scopes[-1].seen
         deep, near = seen.get("elements") or seen.setdefault("elements", (Elements(), Elements()))
         own = 0 if node.output in split else cost(node)
+        if node.op == "Slice" and sizes.product(node.output.shape) == 1:
+            own = _LONE_SLICE  # one element is best gathered in the shape that its reader wants
         price = own + sum(shares.get(x, 0) for x in inputs if x in deep.moved)
         best: Plan = price, lambda: g.apply(node, *inputs)[0]
         found = [view.through(node, inputs) for view in (deep, near)]
-        may_gain = node.output in wanted and (price > own or len(node.data) > 1)
+        may_gain = node.output in wanted and (price > min(own, 1) or len(node.data) > 1)
         for view, numbers in zip((deep, near), found, strict=True):
             if may_gain and numbers is not None:
                 below = sum(shares.get(x, 0) for x in view.owners(numbers)) if view is near else 0
