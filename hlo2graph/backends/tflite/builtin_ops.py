@@ -121,7 +121,6 @@ SPELLINGS: dict[str, Spelling] = {
     "Div": _in_order(spellings.SPELLINGS["Div"]),
     "Reciprocal": _reciprocal,
     "Neg": lambda w, x: x * -1,
-    "Complex": lambda w, *parts: tf.bitcast(tf.stack(parts, -1), w.node.output.dtype),
     "Gather": _gather,
     "Rem": _remainder,
     "BitwiseAnd": _bitwise_and,

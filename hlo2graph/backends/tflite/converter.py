@@ -19,7 +19,7 @@ from hlo2graph.backends.tensorflow import graphdef
 from hlo2graph.backends.tensorflow.names import boundary_names
 from hlo2graph.backends.tensorflow.saved_model import input_specs
 from hlo2graph.backends.tensorflow.writer import write
-from hlo2graph.backends.tflite import builtin_ops, kernels, running
+from hlo2graph.backends.tflite import builtin_ops, kernels, running, xnnpack
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph
 from hlo2graph.options import Options
@@ -40,6 +40,8 @@ def _write(graph: Graph, output: Path | None, quantize: str | None) -> Written:
     model = flatbuffer_utils.read_model_from_bytearray(_convert(function, quantize))
     _copy_moved_loop_values(model)
     _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
+    for each in model.subgraphs if xnnpack.may_fail_on(graph) else ():
+        each.name = xnnpack.UNDELEGATED.encode() + (each.name or b"")
     _add_notes(model, graph.notes)
     content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
     _require_loads(content)

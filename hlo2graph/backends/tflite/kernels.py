@@ -10,6 +10,7 @@ from hlo2graph.backends.legalize import table, widen
 from hlo2graph.backends.target import Target, Write, no_writer
 from hlo2graph.backends.tensorflow import kernels, ranks
 from hlo2graph.backends.tensorflow.layout import channels_last
+from hlo2graph.backends.tflite import xnnpack
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.expansions import expand
@@ -47,7 +48,11 @@ def target(graph: Graph, options: Options, write: Write = no_writer) -> Target:
     rounds = options.precision != "float32"
     return Target(
         name="TFLite",
-        before=[partial(widen, halves=(F16, BF16), round_halves=rounds, boundary=(F16,))],
+        before=[
+            _complex_outputs_as_pairs,
+            partial(widen, halves=(F16, BF16), round_halves=rounds, boundary=(F16,)),
+            partial(xnnpack.keep, strict=options.strict),
+        ],
         kernels=KERNELS,
         special=[partial(special, strict=options.strict)],
         after=[without_u64, channels_last],
@@ -76,6 +81,17 @@ def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
         return expand(node)
     found = kernels.special(node, strict)
     return ranks.lower_rank_for_tflite(node) if found is None else found
+
+
+def _complex_outputs_as_pairs(graph: Graph) -> Graph:
+    """TFLite can take a complex number apart, but has no op that makes one."""
+
+    def run(*inputs: Value) -> list[Value]:
+        results = g.inline(graph, *inputs)
+        return [g.stack(y.inputs, y.rank) if y.op == "Complex" else y for y in results]
+
+    is_needed = any(y.op == "Complex" for y in graph.outputs)
+    return g.rebuild(graph, graph.inputs, run) if is_needed else graph
 
 
 def _filling_buffers(loop: Node) -> list[Value]:
