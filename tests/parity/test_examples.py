@@ -17,3 +17,10 @@ def test_example_matches_xla(script, target, tmp_path):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "differ from XLA's by" in done.stdout
+
+
+@pytest.mark.external
+def test_smollm2_generates_the_tokens_of_xla(tmp_path):
+    command = [sys.executable, EXAMPLES / "smollm2.py", "--folder", tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "Paris" in done.stdout, done.stdout + done.stderr

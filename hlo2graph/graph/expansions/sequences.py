@@ -22,13 +22,12 @@ def attention(
             else g.Reshape(x, shape=(*key.shape[:2], rows, x.shape[3]))
         )
 
-    product = g.Reshape(
-        by_key_head(query) @ g.moveaxis(key, 2, 3), shape=(*query.shape[:3], key.shape[2])
-    )
+    scores = by_key_head(query) @ g.moveaxis(key, 2, 3)
     scores = (
-        g.Tanh(product * (scale / cap)) * cap if cap else product if scale == 1 else product * scale
+        g.Tanh(scores * (scale / cap)) * cap if cap else scores if scale == 1 else scores * scale
     )
-    weights = by_key_head(g.Softmax(sum(mask, start=scores), axis=3))
+    masked = sum(mask, start=g.Reshape(scores, shape=(*query.shape[:3], key.shape[2])))
+    weights = by_key_head(g.Softmax(masked, axis=3))
     return g.Reshape(weights @ value, shape=(*query.shape[:3], value.shape[3]))
 
 
