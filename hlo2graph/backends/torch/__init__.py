@@ -35,7 +35,7 @@ def target(graph: Graph, options: Options) -> Target:
         skips=["early slices"] * options.layers,
         tuning=rows.PASSES * options.layers,
         before=[partial(widen, halves=halves, round_halves=False)],
-        kernels=KERNELS | (MORE_LAYERS if options.layers else {}),
+        kernels={**KERNELS, **MORE_LAYERS} if options.layers else KERNELS,
         special=[partial(special, has_layers=options.layers)],
         write=partial(_write, layers.tree_of_modules if options.layers else holding_modules),
     )

@@ -104,8 +104,8 @@ class Forward:
         if node.graphs:
             return self._control(node)
         if node.op == "Call":
-            value = self._call(node)
-            return [Statement("assign", [self._define(y, Bulk.PLAIN) for y in node.outputs], value)]
+            results = [self._define(y, Bulk.PLAIN) for y in node.outputs]
+            return [Statement("assign", results, self._call(node))]
         if node.op == "Bind":
             (x,), (var,) = node.inputs, node.attrs["defines"]
             number = w.number(x)

@@ -40,7 +40,7 @@ def _trips(
     group, index = _place(nodes[start])
     following = range(start + 1, min(start + _LONGEST_TRIP, len(nodes)) if group else 0)
     period = next((i - start for i in following if _place(nodes[i]) == (group, index + 1)), 0)
-    trips, links = [nodes[start : start + period]], {}
+    trips, links = [nodes[start : start + period]], dict[Slot, Slot]()
     for at in range(start + period, len(nodes) - period + 1, period) if period else ():
         trip, made = nodes[at : at + period], _slots(trips[-1])
         if _place(trip[0]) != (group, index + len(trips)):

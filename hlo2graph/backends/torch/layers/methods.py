@@ -131,7 +131,7 @@ class _Body:
         operands = sorted(inner.operands, key=lambda x: x in fixed or x.dtype == dtypes.PRED)
         for i, x in enumerate(operands):
             inner.operands[x].name = self._parameter_name(x, i)
-        method = Forward(replace(graph, inputs=tuple(map(inner.operands.get, operands))), inner)
+        method = Forward(replace(graph, inputs=tuple(inner.operands[x] for x in operands)), inner)
         name = self._methods.add(step.home, method)
         attrs = {"module": step.home, "method": name, "sizes": method.sizes}
         self._emit("Call", operands, results, **attrs, roles=[x.name for x in method.graph.inputs])

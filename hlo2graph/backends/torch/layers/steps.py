@@ -84,12 +84,9 @@ class Steps:
 
 def _kind(node: Node) -> Hashable:
     """Reading another row of an array is another kind of step: that stays with the caller."""
-    rows = [int(x.const) for x in node.inputs[1:] if node.op == "Gather" and _is_number(x)]
-    return node.op, node.attrs.get("starts"), *rows
-
-
-def _is_number(x: Value) -> bool:
-    return x.const is not None and x.rank == 0
+    index = node.inputs[1].const if node.op == "Gather" else None
+    row = None if index is None or index.ndim else int(index)
+    return node.op, node.attrs.get("starts"), row
 
 
 def _variables(node: Node) -> Iterator[sizes.Var]:

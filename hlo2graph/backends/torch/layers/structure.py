@@ -201,7 +201,7 @@ class Structure:
             return dict(zip(dense, [*names, "o_proj"], strict=True))
         feeding = [self._ancestors(x, unit) for x in cores[0].inputs[:2]]
         if len(feeding) == 1:  # of a softmax: there may be fewer keys than queries
-            first.sort(key=lambda use: -use.node.output.shape[-1] if _is_static(use) else 0)
+            first.sort(key=_width, reverse=True)
         first.sort(key=lambda use: [use.node not in nodes for nodes in feeding])
         return dict(zip([*first, last], ["q_proj", "k_proj", "v_proj", "o_proj"], strict=True))
 
@@ -214,8 +214,8 @@ class Structure:
         return found
 
 
-def _is_static(use: Use) -> bool:
-    return isinstance(use.node.output.shape[-1], int)
+def _width(use: Use) -> int:
+    return size if isinstance(size := use.node.output.shape[-1], int) else 0
 
 
 def _numbered(names: Sequence[str]) -> list[str]:

@@ -78,7 +78,8 @@ class _Level:
             self._grow(visits, self._before, self._operands_of, _starts_a_module)
         calls = {visit: self._call(visit) for visits in alike.values() for visit in visits}
         while True:
-            steps = [calls.get(self._taken.get(step), step) for step in self._steps]
+            instead = {step: call for call in calls.values() for step in call.steps}
+            steps = [instead.get(step, step) for step in self._steps]
             steps = list(dict.fromkeys(reversed(steps)))[::-1]
             if len(ordered := in_order(steps)) == len(steps):
                 return ordered
