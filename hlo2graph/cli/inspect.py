@@ -166,3 +166,7 @@ def _print_verdict(report: Report) -> None:
     console.say(Styled("converts", "bold"), ": ", verdict, always=True)
     for obstacle in report["obstacles"]:
         console.say(textwrap.indent(obstacle["message"], "  "), always=True)
+    for row in report["targets"] if report["converts"] else ():
+        name = row["target"] + (f" --runtime {row['runtime']}" if row["runtime"] else "")
+        answer = "yes" if row["converts"] else f"no: {' '.join(row['reason'].split())}"
+        console.say(f"  {name:28}", console.clipped(answer, 200))

@@ -11,6 +11,7 @@ from typing import Any
 from hlo2graph import lowering, pipeline, transforms
 from hlo2graph.errors import ConversionError
 from hlo2graph.explain.costs import Cost, Estimate, size_in_bytes
+from hlo2graph.explain.verdicts import verdicts
 from hlo2graph.hlo import (
     Elided,
     Input,
@@ -25,6 +26,7 @@ from hlo2graph.hlo import (
     roles,
 )
 from hlo2graph.hlo.axes import freed_axes, has_code_for_each_device, manual_bodies
+from hlo2graph.lowering.obstacle import UnsupportedError
 from hlo2graph.readers.forms.choice import Candidate
 
 _HEAVIEST = 10
@@ -36,7 +38,7 @@ def inspect(module: Module) -> dict[str, Any]:
     estimate = Estimate(module)
     by_flops = sorted(estimate.costs, key=lambda cost: (-cost.flops, -cost.bytes))
     by_bytes = sorted(estimate.costs, key=lambda cost: -cost.bytes)
-    obstacles, guessed = _obstacles(module), roles.find(module)
+    (obstacles, targets), guessed = _outlook(module), roles.find(module)
     return {
         "name": module.name,
         "format": module.form,
@@ -69,6 +71,7 @@ def inspect(module: Module) -> dict[str, Any]:
         },
         "converts": not obstacles,
         "obstacles": [_obstacle(obstacle) for obstacle in obstacles],
+        "targets": targets,
     }
 
 
@@ -168,12 +171,15 @@ def _cost(cost: Cost) -> dict[str, Any]:
     }
 
 
-def _obstacles(module: Module) -> list[lowering.Obstacle]:
+def _outlook(module: Module) -> tuple[list[lowering.Obstacle], list[dict[str, Any]]]:
+    """What keeps the program from every target, and the verdict for each."""
     try:
         with pipeline.within_limits():
-            return lowering.obstacles(transforms.apply(module))
+            return [], verdicts(lowering.lower(transforms.apply(module)))
+    except UnsupportedError as error:
+        return error.obstacles, verdicts(None)
     except ConversionError as error:  # one that concerns the whole program
-        return [lowering.Obstacle(error.reason, error.fix, count=1)]
+        return [lowering.Obstacle(error.reason, error.fix, count=1)], verdicts(None)
 
 
 def _obstacle(obstacle: lowering.Obstacle) -> dict[str, Any]:

@@ -1,8 +1,6 @@
 """The graph page, driven with a mouse and a keyboard in headless Chromium."""
 
 import itertools
-import os
-import shutil
 
 import pytest
 from selenium import webdriver
@@ -11,11 +9,7 @@ from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
 
 from hlo2graph.explain import drawing
-
-FLAGS = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync --window-size=1400,1200"
-)
+from tests.browser import browser as browser
 
 
 class Page:
@@ -42,21 +36,6 @@ class Page:
 
     def click(self, title, part=".title"):
         self.mouse().click(self.node(title, part)).perform()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("google-chrome")
-    driver = shutil.which("chromedriver")
-    if not (chromium and driver):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
-    for flag in FLAGS.split() + ["--no-sandbox"] * as_root:
-        options.add_argument(flag)
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        yield browser
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Each runtime's file is right in that runtime, and each of its exceptions is still needed."""
 
+import json
 import os
 import pickle
 import subprocess
@@ -233,3 +234,15 @@ def test_bisect_finds_the_op_that_a_runtime_gets_wrong(openvino, command, tmp_pa
 def test_an_opset_that_a_runtime_cannot_read_is_refused():
     with pytest.raises(hlo2graph.ConversionError, match="OpenVINO does not read opset 26"):
         hlo2graph.convert(as_module(jnp.sin, TIES), runtime="openvino", opset=26)
+
+
+def test_inspect_tells_each_target_and_runtime(command, tmp_path):
+    with jax.enable_x64():
+        (tmp_path / "p.mlir").write_text(jax.jit(jnp.sin).lower(np.float64(1)).as_text())
+    verdicts = json.loads(command("inspect", tmp_path / "p.mlir", "--json")[1])["targets"]
+    refused = {x["runtime"] or x["target"]: x["reason"] for x in verdicts if not x["converts"]}
+    assert (len(verdicts), refused.keys()) == (9, {"openvino", "tensorrt", "tflite"})
+    assert "float64" in refused["openvino"]
+    assert "OpenVINO cannot compute Sin" in command("inspect", tmp_path / "p.mlir")[1]
+    verdicts = json.loads(command("inspect", "golden/sort_and_top_k/model.pb", "--json")[1])
+    assert all(x["converts"] for x in verdicts["targets"])
