@@ -39,7 +39,7 @@ def decoder(x):
     def step(state):
         count, x = state
         y = layer(x, WEIGHTS[0])
-        return count + 1 + (y[-1].argmax() > 99), y / 2 + lax.top_k(y, 2)[0][:, 1:] / 9
+        return count + 1 + (y[-1, y[0].argmax()] > 99), y / 2 + lax.top_k(y, 2)[0][:, 1:] / 9
 
     return lax.while_loop(lambda state: state[0] < 2, step, (0, x))[1]
 
