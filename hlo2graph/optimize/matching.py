@@ -22,8 +22,8 @@ from hlo2graph.optimize.views.axes import View, unmoved
 
 Seen = TypeVar("Seen", Value, View)
 
-_LARGEST_PATTERN = 200
-_MOST_MULTIPLES = 6
+_LARGEST_PATTERN = 200  # twice the largest pattern, XLA's polynomials for erfc
+_MOST_MULTIPLES = 6  # a sign, a scale and a half, each on both sides of a function
 # Starting a kernel takes a runtime about half a microsecond, in which it adds this many elements.
 LIGHT = 1024
 

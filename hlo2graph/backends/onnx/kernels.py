@@ -40,7 +40,7 @@ _OPERATORS = {
     **{"GroupNormalization": "InstanceNormalization", "RaggedMatMul": "MatMul"},
 }
 _SCATTER_SINCE = {"Add": 16, "Mul": 16, "Max": 18, "Min": 18}
-_MOST_LISTED_ROWS = 128
+_MOST_LISTED_ROWS = 128  # their s64 indices, of up to four axes, then take 4 kB of the file
 
 
 def standard(opset: int) -> Kernels:

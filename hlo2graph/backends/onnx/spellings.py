@@ -171,12 +171,6 @@ def scatter(w: Writer, node: Node, x: X, rows: X, new: X, *, reduction: str, uni
 
 @spells("ReduceSum", "ReduceProd", "ReduceMax", "ReduceMin", "ReduceMean")
 def reduce(w: Writer, node: Node, x: X, *, axes: Ints, keepdims: bool) -> X:
-    shape = node.inputs[0].shape
-    is_pool = keepdims and len(shape) == 4 and tuple(axes) == (2, 3) and sizes.is_static(shape[2:])
-    if node.op == "ReduceMean" and is_pool and node.output.dtype == dtypes.F32:
-        return w.op("GlobalAveragePool", x)  # runtimes then keep their own layout of the image
-    if len(axes) == node.inputs[0].rank:  # onnxruntime's shape inference needs them left out
-        return w.op(node.op, x, keepdims=int(keepdims))
     if node.op == "ReduceSum" or w.opset >= 18:
         return w.op(node.op, x, w.constant(axes), keepdims=int(keepdims))
     return w.op(node.op, x, axes=axes, keepdims=int(keepdims))

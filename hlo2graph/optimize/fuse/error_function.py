@@ -26,7 +26,7 @@ _PIECEWISE = {
     *("Fma", "Pow"),
     *("Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Where"),
 }
-_FEWEST_STEPS = 12
+_FEWEST_STEPS = 12  # no polynomial with fewer reaches the precision of an f32
 
 # Each step is an op with the positions of its operands, or a number. Step 0 is the argument.
 Program = tuple[tuple[str, tuple[int, ...]] | float, ...]

@@ -22,9 +22,9 @@ from hlo2graph.optimize.simplify.constants import known
 rules = Rules()
 
 _LINEAR = ("Reshape", "Transpose", "Expand", "Gather", "MatMul", "Mul", "Add", "Sub", "ReduceSum")
-_MOST_STEPS = 16
-_LARGEST_PROBE = 1 << 25  # elements
-_ANY_BATCH = 3
+_MOST_STEPS = 16  # a bilinear resize takes up to eight for each of its two axes
+_LARGEST_PROBE = 1 << 25  # elements: 128 MB, so that one probe never decides the peak memory
+_ANY_BATCH = 3  # stands for a dynamic size: not 1, which broadcasts, nor a usual factor of 2
 
 
 @rules.on("Reshape", "Transpose", "Gather", "MatMul", "Add")

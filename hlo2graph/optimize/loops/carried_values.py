@@ -16,7 +16,7 @@ from hlo2graph.optimize.matching import number, with_number
 invariants = Rules()
 counting = Rules()
 
-_DEEPEST_TEST = 3
+_DEEPEST_TEST = 3  # of nested conjunctions: a counter beside up to seven other conditions
 _MOST_TRIPS = (1 << 63) - 1
 
 

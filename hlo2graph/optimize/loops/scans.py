@@ -15,7 +15,7 @@ from hlo2graph.optimize.driver import Rules, gave_up, is_kept, may_round
 outputs = Rules()
 inputs = Rules()
 
-_DEEPEST_INDEX = 8
+_DEEPEST_INDEX = 8  # a reversed scan's offset and sign, with a cast and a reshape round each
 _WIDEST_PROJECTION = 8  # times its input: beyond that, the loop is there to save memory
 
 

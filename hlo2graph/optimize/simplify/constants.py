@@ -16,8 +16,8 @@ rules = Rules()
 _FOLDABLE = g.ops_where(lambda op: op.numpy and not op.structural)
 NODE_BYTES = 256  # about what a node takes in a file, with its names and its source line
 _DEEPEST_WEIGHT = 16  # moves and sums, as those that gather the gates of a cell
-_LARGEST_TEMPORARY = 1 << 18  # elements
-_ALL_TEMPORARIES = 1 << 26  # bytes
+_LARGEST_TEMPORARY = 1 << 18  # elements: NumPy then takes about a millisecond for each node
+_ALL_TEMPORARIES = 1 << 26  # bytes: less than the process takes before it reads a program
 
 
 def known(x: Value) -> np.ndarray | None:

@@ -15,7 +15,7 @@ from hlo2graph.graph.rewrite import Replayer
 from hlo2graph.optimize.driver import is_kept
 from hlo2graph.optimize.simplify.constants import all_equal, bits, without_repeats
 
-_SAMPLES = 64
+_SAMPLES = 64  # elements that sort weights into candidates, which are then compared whole
 
 
 def share(graph: Graph) -> Graph:

@@ -16,7 +16,7 @@ from hlo2graph.optimize.simplify.constants import known
 
 rules = Rules()
 
-_DEEPEST_INDEX = 12
+_DEEPEST_INDEX = 12  # an index's own arithmetic, and then JAX's wrap-around, casts and clamp
 
 
 def bounds(x: Value, depth: int = _DEEPEST_INDEX) -> tuple[Size, Size]:

@@ -18,7 +18,8 @@ from hlo2graph.optimize.driver import gave_up
 from hlo2graph.optimize.matching import is_close, is_moderate, number
 from hlo2graph.optimize.views.axes import View
 
-_MOST_STEPS = 24
+_MOST_STEPS = 24  # twice the longest product of a layer, the cubic inside Gelu with its scales
+# A cubic in Horner's form nests three sums, and the blend of a GRU as many steps.
 _DEEPEST_POLYNOMIAL = 4
 _POWERS = {"Mul": (1, 1), "Div": (1, -1), "Reciprocal": (-1,), "Neg": (1,)}
 _ROOTS = {"Sqrt": 0.5, "Rsqrt": -0.5}

@@ -18,7 +18,7 @@ from hlo2graph.optimize.driver import gave_up, is_private, may_round
 Digits: TypeAlias = tuple[tuple[Size, Size], ...]
 Layout: TypeAlias = tuple[Digits, ...]
 
-_MOST_MOVES = 8
+_MOST_MOVES = 8  # two einsums that meet leave six, with a broadcast and a cast between them
 _cached = functools.lru_cache(maxsize=4096)  # a model has few shapes, and many nodes
 
 

@@ -24,7 +24,7 @@ _MANY_INPUTS = _PAGE  # a thread reads whole rows of `w.T`
 # Threads share each row of `w`. One thread and two break even at a page and a half each, and this
 # leaves that much for each of four, which is the least that a desktop has.
 _MANY_OUTPUTS = 4 * _PAGE * 3 // 2
-_LARGE = 1 << 17  # elements: a smaller weight does not pay for the reshapes
+_LARGE = 1 << 17  # elements: a smaller weight fits a core's own cache, and waits on no memory
 
 _FOLDING = Rules(constants.rules, reshapes.merging)
 
