@@ -17,6 +17,7 @@ from tests.lowering.programs import normal
 from tests.support import as_module, op_counts
 
 WEIGHTS = normal(3, 4, 32, 32) / 6  # of three layers
+STACKS = tuple(WEIGHTS.swapaxes(0, 1))
 
 
 def layer(x, w):
@@ -48,7 +49,7 @@ def decoder(x):
 MODELS = {
     "cnn": (cnn, 2),
     "transformer": (transformer, 12),
-    "scanned": (lambda x: lax.scan(lambda x, w: (layer(x, w), None), x, WEIGHTS)[0], 12),
+    "scanned": (lambda x: lax.scan(lambda x, w: (layer(x, w), None), x, STACKS)[0], 12),
     "bf16": (functools.partial(transformer, dtype=jnp.bfloat16), 12),
     "decoder": (decoder, 4),
 }

@@ -167,6 +167,15 @@ def test_openvino_refuses_64_bits(function, x, words):
         hlo2graph.convert(as_module(function, x), runtime="openvino")
 
 
+def test_openvino_hands_values_on_by_real_copies(openvino):
+    def function(x, y):
+        return lax.cond(x[0] > 0, lambda: (x, x, jnp.cumsum(y)), lambda: (y, x, x))
+
+    assert "Identity" not in op_counts(
+        assert_matches_xla(function, f32(1, 2), f32(3, 4), runtime=openvino)
+    )
+
+
 def test_openvino_converts_to_pred(openvino):
     program = elementwise("convert", "s32", 3, result="pred")
     assert_matches_xla(program, s32(256, 0, -(2**31)), runtime=openvino)
