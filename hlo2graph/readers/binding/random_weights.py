@@ -93,7 +93,7 @@ def _draw(random: np.random.Generator, shape: Shape, role: uses.Role) -> np.ndar
         low, high = (0, role.limit - 1) if role.limit else (-3, 3) if role.fan_in > 1 else (0, 1)
         drawn = random.integers(max(low, least), min(high, most), dims, endpoint=True)
         return np.asarray(drawn).astype(dtype)
-    values = np.asarray(random.standard_normal(dims, np.float32))
+    values: np.ndarray = np.asarray(random.standard_normal(dims, np.float32))
     if role.fan_in > 1:
         values /= math.sqrt(role.fan_in)
     elif role.positive or role.factor:

@@ -82,7 +82,7 @@ class Recorder:
         if immutable and key in self.stored and self.stored[key][1]["file"] in self.uses:
             return self.stored[key][1]
         array = np.asarray(value)
-        data = array.reshape(-1).view("u1") if array.flags.c_contiguous else array.tobytes()
+        data = np.ascontiguousarray(array).reshape(-1).view("u1").data
         name = f"{os.getpid()}-{hashlib.sha256(data).hexdigest()[:32]}"
         if name not in self.uses:
             (self.folder / ARRAYS / name).write_bytes(data)
@@ -95,7 +95,8 @@ class Recorder:
 def _watch_jax(recorder: Recorder) -> None:
     """Every call goes through Python, where its arguments are whole arrays, whatever the mesh."""
     names = ("compiler", "pjit", "interpreters.pxla")
-    compiler, pjit, pxla = (sys.modules[f"jax._src.{name}"] for name in names)
+    modules: list[Any] = [sys.modules[f"jax._src.{name}"] for name in names]
+    compiler, pjit, pxla = modules
     compile_, call = compiler.compile_or_get_cached, pxla.ExecuteReplicated.__call__
     _ = pjit._get_fastpath_data, pxla.MeshExecutable.create_cpp_call  # they must still exist
     stems: dict[int, str | None] = {}

@@ -57,7 +57,7 @@ def _with_arguments(module: Module, stage: Any) -> Module:
     arguments = _leaves(stage.in_tree, jax.tree.leaves(stage.args_info))
     module = replace(module, inputs=ports[len(constants) : end])
     module = jax_export.with_pytrees(module, arguments, kept)
-    names = Namespace(reserved=(port.name for port in [*module.inputs, *module.outputs]))
+    names = Namespace(reserved=[x.name for x in module.inputs] + [y.name for y in module.outputs])
     module.weights = [
         Weight(names.claim(f"constant_{port.leaf}"), value_for(port, value), port.leaf)
         for port, value in closed

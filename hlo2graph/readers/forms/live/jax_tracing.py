@@ -199,7 +199,7 @@ def _argument_names(fn: Any, arguments: Arguments) -> dict[int | str, str]:
     positional += [f"{more_args}[{i}]" for i in range(len(args) - len(positional))]
     known = {p.name for p in parameters}
     keywords = {key: key if key in known else f"{more_kwargs}[{key!r}]" for key in kwargs}
-    return {**dict(enumerate(positional)), **keywords}
+    return dict([*enumerate(positional), *keywords.items()])
 
 
 def _named(module: Module, own: Parts, given: Parts) -> Module:

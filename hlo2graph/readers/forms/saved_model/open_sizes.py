@@ -61,7 +61,7 @@ def _check_uses(nodes: Sequence[Any], arguments: dict[str, Any]) -> int:
     def unknown(name: str) -> np.ndarray | None:
         """Which of the sizes of a node's only output are open."""
         attributes = by_name[name].attr if name in by_name else arguments[name]
-        shapes = attributes["_output_shapes"].list.shape if "_output_shapes" in attributes else ()
+        shapes = attributes["_output_shapes"].list.shape if "_output_shapes" in attributes else []
         if len(shapes) != 1 or shapes[0].unknown_rank:
             return None
         return np.array([dim.size < 0 for dim in shapes[0].dim], bool)
