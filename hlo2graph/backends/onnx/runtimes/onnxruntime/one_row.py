@@ -21,8 +21,8 @@ from hlo2graph.optimize.simplify import constants, reshapes
 # A processor reads ahead only within a page of memory, so each stream needs a page at least.
 _PAGE = 4096 // 4  # floats
 _MANY_INPUTS = _PAGE  # a thread reads whole rows of `w.T`
-# Threads share each row of `w`. One thread and two break even at a page and a half each, and this
-# leaves that much for each of four, which is the least that a desktop has.
+# Threads share each row of `w`. One thread and two gain from a page and a half each, and this
+# leaves that much for each of the four that a small desktop has.
 _MANY_OUTPUTS = 4 * _PAGE * 3 // 2
 _LARGE = 1 << 17  # elements: a smaller weight fits a core's own cache, and waits on no memory
 
