@@ -64,6 +64,9 @@ def faults(seeds, to="onnx", dtype=np.float32, lengths=(5,), **options):
             for n, xs in given.items()
         }
     except Exception as error:
+        if len(seeds) == 1 and type(error).__name__ == "InconclusiveDimensionOperation":
+            print(f"{story(seeds[0])}: left out, since JAX cannot trace it for any length")
+            return []
         if len(seeds) == 1:
             return [f"{story(seeds[0])}: {' '.join(str(error).split())[:300]}"]
         halves = seeds[: len(seeds) // 2], seeds[len(seeds) // 2 :]

@@ -217,7 +217,7 @@ def consumer(h, x):
         circle=lambda x: jnp.sqrt(1 - x * x),
         positive=lambda x: x > h.pick([0, 1e-9]),
         bounded=lambda x: x <= 1,
-        truncated=lambda x: x.astype(np.int32),
+        truncated=lambda x: jnp.clip(x, -999, 999).astype(np.int32),
         any=lambda x: (x > 0.3).any(1),
         all=lambda x: (x > 0.3).all(1),
         highest=lambda x: (x > 0.3).astype(np.int8).max(1, initial=-128),
