@@ -173,8 +173,8 @@ def _fused(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Val
     types = {key.dtype, value.dtype, *(step.view.source.dtype for step in steps)}
     dtype = key.dtype if len(types) == 1 else dtypes.F32
     maskings = [dataclasses.replace(m, mask=x) for m, x in zip(maskings, arranged, strict=False)]
-    operands = (g.cast(x, dtype) for x in (query.whole(), key, value))
-    result = masks.attend(*operands, maskings, scale=scale * outer, cap=cap)
+    asked, key, value = (g.cast(x, dtype) for x in (query.whole(), key, value))
+    result = masks.attend(asked, key, value, maskings, scale=scale * outer, cap=cap)
     return g.Where(arranged[-1].value(), 0, result) if blanks and result is not None else result
 
 

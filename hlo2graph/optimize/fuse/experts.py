@@ -72,4 +72,4 @@ def _counts_rows(rows: View) -> bool:
     if rows.op == "Range":
         return rows.source.shape == rows.shape[:1]
     array = known(rows.source)
-    return array is not None and np.array_equal(array.ravel(), np.arange(rows.shape[0]))
+    return array is not None and np.array_equal(array.ravel(), np.arange(array.size))

@@ -58,10 +58,10 @@ def affine(y: View, own: set[Value], depth: int = _DEEPEST) -> Affine | None:
         terms = {z: g.narrow(matrix, 0, *cut) for z, matrix in whole.terms.items()}
         return Affine(terms, g.narrow(whole.bias, 0, *cut))
     factors = y.factors()
-    for x, weight in (factors, factors[::-1]) if factors else ():
+    for given, weight in (factors, factors[::-1]) if factors else ():
         is_shared = weight.source not in own and (batch == 1 or 0 in weight.constant_axes)
-        if is_shared and (width == 1 or 1 in x.constant_axes):
-            return _product(x.taken([0, 2]), weight.taken([1, 2]).whole())
+        if is_shared and (width == 1 or 1 in given.constant_axes):
+            return _product(given.taken([0, 2]), weight.taken([1, 2]).whole())
     return None
 
 
@@ -70,7 +70,8 @@ def _product(x: View, matrix: Value) -> Affine | None:
     axis = _feature_axis(x) if x.op == "Concat" else None
     is_joined = axis is not None and axis == x.source.attrs["axis"]
     parts = [as_rows(y, x.source.attrs["axis"]) for y in x.source.inputs] if is_joined else [x]
-    terms, start = {}, 0
+    terms: dict[View, Value] = {}
+    start: g.Size = 0
     for part in filter(None, parts):
         terms[part] = g.narrow(matrix, 1, start, start := start + part.shape[1])
     bias = g.full(matrix.shape[:1], 0, matrix.dtype)

@@ -104,7 +104,8 @@ def _repeats(x: Value, start: g.Size, count: g.Size, depth: int = _DEEPEST_TABLE
     if x.shape[-1:] in ((), (1,)):
         return True
     if (array := known(x)) is not None:
-        return np.array_equal(*np.split(array[..., start : start + 2 * count], 2, -1))
+        first, second = np.split(array[..., start : start + 2 * count], 2, -1)
+        return np.array_equal(first, second)
     if depth == 0:
         return bool(gave_up(x, "steps from the angles", _DEEPEST_TABLE))
     last, inputs = x.rank - 1, x.inputs

@@ -24,8 +24,8 @@ def unstack(graph: Graph) -> Graph:
 
     def rule(node: Node) -> Value | Sequence[Value] | None:
         if unroll.can_unroll(node) and (stacks := _stacks(node)):
-            for stack in stacks:
-                layers.setdefault(stack, {})
+            for key in stacks:
+                layers.setdefault(key, {})
             return scans.yield_rows(node) or unroll.unrolled(node)
         if (
             node.op != "Gather"
