@@ -43,7 +43,7 @@ def _transform(z: Value, sign: int) -> Value:
         grid = g.Reshape(z, shape=(count * (size // length), stage, rest))
         z = _product(g.MatMul, roots(stage, stage, stage), grid) * roots(stage, rest, length)
         length = rest
-    z = g.Reshape(z, shape=(count * sizes.product(stages), last))
+    z = g.Reshape(z, shape=(count * sizes.product(tuple(stages)), last))
     if isinstance(last, int) and last > _LONGEST_PRIME:
         z = _by_chirp(z, last, sign)
     else:

@@ -21,7 +21,7 @@ def bounded_counters(node: Node) -> tuple[Value, ...] | None:
     # Tracing the body again offers its loops again: once for each level is enough.
     if bounded_counters in state.running[:-1] or node.attrs["defines"]:
         return None
-    limits = dict(part.inputs for part in conjuncts(test.outputs[0]) if part.op == "Less")
+    limits = {y.inputs[0]: y.inputs[1] for y in conjuncts(test.outputs[0]) if y.op == "Less"}
     inputs = [Value(x.dtype, x.shape) for x in body.inputs]
     for start, tested, x, y, new in zip(
         node.inputs, test.inputs, body.inputs, body.outputs, inputs, strict=True

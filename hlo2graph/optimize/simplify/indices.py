@@ -52,7 +52,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "GatherElements": lambda x, indices, axis: np.take_along_axis(x, indices, axis),
     "ScatterRows": _scatter,
     "CumSum": lambda x, axis, reverse: np.flip(
-        np.cumsum(np.flip(x, [axis] * reverse), axis), [axis] * reverse
+        np.cumsum(np.flip(x, (axis,) * reverse), axis), (axis,) * reverse
     ),
 }
 

@@ -175,8 +175,8 @@ class Plan:
     def _operand(self, group: Group, values: list[Value]) -> Operand:
         if _is_one_number(values) or all(x.const is not None for x in values):
             return Operand(values, 0)
-        pairs = zip(values, group.nodes, strict=True)
-        wanted = [np.broadcast_to(self.elements[x], node.output.shape) for x, node in pairs]
+        pairs = zip(values, (sizes.static(node.output.shape) for node in group.nodes), strict=True)
+        wanted = [np.broadcast_to(self.elements[x], shape) for x, shape in pairs]
         numbers = np.concatenate(wanted, None)
         owners, freed = self.elements.owners(numbers), sum(self.shares[x] for x in values)
 

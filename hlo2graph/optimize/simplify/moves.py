@@ -85,7 +85,8 @@ class Elements:
 
     def owners(self, numbers: np.ndarray) -> list[Value]:
         """The sources of these elements, in the order that they first occur."""
-        found, low, high = {}, 0, 0
+        found: dict[Value, None] = {}
+        low = high = 0
         for number in numbers.ravel().tolist():
             if not low <= number < high:
                 place = bisect.bisect(self.firsts, number) - 1
