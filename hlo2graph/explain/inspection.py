@@ -12,6 +12,7 @@ from hlo2graph import lowering, pipeline, transforms
 from hlo2graph.errors import ConversionError
 from hlo2graph.explain.costs import Cost, Estimate, size_in_bytes
 from hlo2graph.explain.verdicts import verdicts
+from hlo2graph.graph import Graph
 from hlo2graph.hlo import (
     Elided,
     Input,
@@ -38,7 +39,9 @@ def inspect(module: Module) -> dict[str, Any]:
     estimate = Estimate(module)
     by_flops = sorted(estimate.costs, key=lambda cost: (-cost.flops, -cost.bytes))
     by_bytes = sorted(estimate.costs, key=lambda cost: -cost.bytes)
-    (obstacles, targets), guessed = _outlook(module), roles.find(module)
+    (graph, obstacles), guessed = lowered(module), roles.find(module)
+    with pipeline.within_limits():
+        targets = verdicts(graph)
     return {
         "name": module.name,
         "format": module.form,
@@ -171,15 +174,15 @@ def _cost(cost: Cost) -> dict[str, Any]:
     }
 
 
-def _outlook(module: Module) -> tuple[list[lowering.Obstacle], list[dict[str, Any]]]:
-    """What keeps the program from every target, and the verdict for each."""
+def lowered(module: Module) -> tuple[Graph | None, list[lowering.Obstacle]]:
+    """The program's graph, or else what stands in the way of it."""
     try:
         with pipeline.within_limits():
-            return [], verdicts(lowering.lower(transforms.apply(module)))
+            return pipeline.lower(module), []
     except UnsupportedError as error:
-        return error.obstacles, verdicts(None)
+        return None, error.obstacles
     except ConversionError as error:  # one that concerns the whole program
-        return [lowering.Obstacle(error.reason, error.fix, count=1)], verdicts(None)
+        return None, [lowering.Obstacle(error.reason, error.fix, count=1)]
 
 
 def _obstacle(obstacle: lowering.Obstacle) -> dict[str, Any]:

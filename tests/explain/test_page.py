@@ -2,12 +2,17 @@
 
 import itertools
 
+import jax
+import jax.numpy as jnp
+import numpy as np
 import pytest
 from selenium import webdriver
 from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.common.by import By
 from selenium.webdriver.common.keys import Keys
+from selenium.webdriver.support.ui import Select
 
+from hlo2graph import readers
 from hlo2graph.explain import drawing
 from tests.browser import browser as browser
 
@@ -104,7 +109,7 @@ def test_search_finds_one_of_5000_instructions(show, network):
     page = show(module)
     assert len(page.texts(".node")) < 100
     page.mouse().send_keys("/").send_keys("layer_555/ tanh", Keys.ENTER).perform()
-    assert page["#results"].text.startswith("1 found")
+    assert page["#results"].text.startswith("1 of 1")
     assert "layer_555/gate/tanh" in page["#details"].text
     found, canvas = page[".node.selected"].rect, page["#canvas"].rect
     assert 0 < found["x"] - canvas["x"] < canvas["width"]
@@ -118,3 +123,124 @@ def test_names_stay_text(show, hostile):
     page["#search"].send_keys("custom-call", Keys.ENTER)
     assert "</script><img src=x onerror=alert(1)>" in page["#details"].text
     assert not page.texts("img")
+
+
+IN_SIGHT = """
+const room = document.getElementById("canvas").getBoundingClientRect();
+return [...document.querySelectorAll(arguments[0])].map((e) => e.getBoundingClientRect())
+  .filter((r) => r.left >= room.left && r.right <= room.right)
+  .filter((r) => r.top >= room.top && r.bottom <= room.bottom)
+  .map((r) => r.height)"""
+GPU_CALL = b"""HloModule m
+ENTRY main {
+  x = f32[1,8,8,1] parameter(0)
+  k = f32[3,3,1,1] parameter(1)
+  c = f32[1,3,3,1] custom-call(x, k), custom_call_target="__cudnn$convForward",
+      window={size=3x3 stride=2x2}, dim_labels=b01f_01io->b01f
+  ROOT y = f32[1,3,3,1] tanh(c)
+}"""
+
+
+@pytest.fixture(scope="module")
+def wide_loop():
+    """A loop that carries so many values that its body is several screens wide."""
+
+    def step(_, xs):
+        return [jnp.tanh(x @ y) + jnp.cos(x) for x, y in zip(xs, xs[1:] + xs[:1], strict=True)]
+
+    xs = [np.zeros((4, 4), np.float32)] * 40
+    lowered = jax.jit(
+        lambda xs: jax.lax.while_loop(lambda xs: xs[0].sum() < 9, lambda xs: step(0, xs), xs)[0]
+    ).lower(xs)
+    return readers.load(lowered.compiler_ir("hlo").as_serialized_hlo_module_proto())
+
+
+def in_sight(page, selector=".node:not(.open) > .title"):
+    """The heights, in pixels, of what is on the screen."""
+    return page.browser.execute_script(IN_SIGHT, selector)
+
+
+def find(page, words):
+    page["#search"].clear()
+    page["#search"].send_keys(words, Keys.ENTER)
+
+
+def test_an_obstacle_leads_to_its_instruction(show):
+    page = show(readers.load(GPU_CALL))
+    assert page["#verdict"].text == "Does not convert: 1 obstacle"
+    assert page.texts(".blocked .title") == ["__cudnn$convForward"]
+    page["#details .link"].click()
+    assert "before optimization" in page["#details"].text
+    assert "window [size=3 stride=2, size=3 stride=2]" in page["#details"].text
+    assert "\\x" not in page["#details"].text
+
+
+def test_the_heaviest_instructions_are_listed_and_coloured(show, network):
+    page = show(network(1))
+    assert page["#verdict"].text == "Converts"
+    page["#details .link"].click()
+    assert page.texts(".node.selected .title") == ["dot"]
+    colours = [page.node(title, ".cost").get_attribute("stroke") for title in ("dot", "while")]
+    heavy, light = (float(colour[4:].split()[0]) for colour in colours)
+    assert heavy < light  # the hue of red is 0
+
+
+def test_unfolding_stays_readable_and_near_the_selection(show, wide_loop):
+    page = show(wide_loop)
+    find(page, "while")
+    page.click("while", ".toggle")
+    assert len(in_sight(page)) >= 5
+    find(page, "cosine")
+    for _ in range(3):
+        page["#unfold"].click()
+        assert min(in_sight(page)) >= 7
+        assert len(in_sight(page, ".node.selected > .title")) == 1
+    assert page.texts(".node.selected .title") == ["cosine"]
+
+
+def test_a_loops_body_is_a_link_and_back_and_reload_keep_the_place(show, network):
+    page = show(network(2))
+    find(page, "while")
+    at = page[".node.selected"].rect
+    assert [text.split()[0] for text in page.texts("#details .link")[:2]] == ["body", "condition"]
+    page["#details .link"].click()
+    inside = page.texts(".title")
+    assert "while" not in inside
+    page.browser.refresh()
+    assert page.texts(".title") == inside
+    page.browser.back()
+    assert (page.texts(".node.selected .title"), page[".node.selected"].rect) == (["while"], at)
+    page.browser.forward()
+    page["#caller"].click()
+    assert page.texts(".node.selected .title") == ["while"]
+
+
+def test_the_panel_follows_a_switch_of_computation(show, network):
+    page = show(network(1))
+    page.click("dot")
+    Select(page["#computation"]).select_by_index(1)
+    assert "lhs_contracting" not in page["#details"].text
+    assert "called from" in page["#details"].text.lower()
+
+
+def test_search_counts_and_finds_attributes_and_computations(show, network):
+    module = network(5)
+    page = show(module)
+    find(page, "lhs_contracting")
+    page["#search"].send_keys(Keys.ENTER, Keys.ENTER)
+    assert page["#results"].text.startswith("3 of 5")
+    find(page, name := module.computations[0].name)
+    results = page.browser.find_elements(By.CSS_SELECTOR, "#results .link")
+    next(link for link in results if link.text.startswith(f"{name} computation")).click()
+    assert Select(page["#computation"]).first_selected_option.text == name
+
+
+def test_a_pinch_zooms(show, network):
+    page = show(network(1))
+    before = page.node("dot", "rect").rect["width"]
+    for kind, apart in (("touchStart", 50), ("touchMove", 75), ("touchMove", 100), ("touchEnd", 0)):
+        points = [{"x": 400 + side * apart, "y": 400, "id": side + 1} for side in (-1, 1) if apart]
+        page.browser.execute_cdp_cmd(
+            "Input.dispatchTouchEvent", {"type": kind, "touchPoints": points}
+        )
+    assert page.node("dot", "rect").rect["width"] == pytest.approx(2 * before, rel=0.05)

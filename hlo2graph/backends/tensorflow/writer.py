@@ -14,6 +14,7 @@ from hlo2graph.backends.tensorflow.grappler import Fences
 from hlo2graph.backends.tensorflow.names import node_name
 from hlo2graph.graph import Graph, Node, Value, sizes
 from hlo2graph.graph.sizes import Expr, Size, Sizes, Var
+from hlo2graph.names import Namespace
 
 # Writes one op: `spelling(writer, *tensors, **attributes)`.
 Spelling: TypeAlias = Callable[..., Any]
@@ -45,6 +46,7 @@ class Writer:
     fences: Fences
     tensors: ChainMap[Any, tf.Tensor]  # of values and of sizes
     measures: ChainMap[Var, tuple[tf.Tensor, int]]  # a tensor and its axis that has this size
+    loop_names: Namespace = dataclasses.field(default_factory=Namespace)
     node: Node = dataclasses.field(init=False)  # the one being written
 
     def run(self, graph: Graph, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
@@ -54,7 +56,9 @@ class Writer:
         )
         inner._bind(graph.inputs, inputs)
         for node in graph.nodes:
-            with tf.name_scope(node_name(node.origin.name if node.origin else node.op)):
+            name = node_name(node.origin.name if node.origin else node.op)
+            # A loop's functions are named after its scope, and the names must differ in all graphs.
+            with tf.name_scope(self.loop_names.claim(name) if node.graphs else name):
                 inner._bind(node.outputs, inner._write(node))
         return list(map(inner._tensor, graph.outputs))
 

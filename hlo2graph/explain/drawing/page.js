@@ -1,22 +1,39 @@
-// The graph page: drawing, folding, search and the side panel.
+// The graph page: drawing, folding, and the way from place to place.
 // A node on the page is known by its path: the group and node numbers that lead to it.
 
 const byId = (id) => document.getElementById(id);
-const { origin: producer, instructions, groups } = JSON.parse(byId("data").textContent);
+const { origin: producer, instructions, groups, findings } = JSON.parse(byId("data").textContent);
 const [canvas, scene] = [byId("canvas"), byId("scene")];
-const [NODES_AT_FIRST, NODES_A_LEVEL, RESULTS_LISTED, READABLE] = [30, 3000, 200, 0.7];
+const [NODES_AT_FIRST, NODES_A_LEVEL] = [30, 3000];
 
-const state = { root: 0, open: new Set(), selected: null, found: new Set() };
-const view = { x: 0, y: 0, zoom: 1 };
+const state = { root: 0, open: new Set(), selected: null, found: new Set(), dragged: 0 };
 let boxes = new Map(); // of the nodes on the page, by path
 let extent;
 
 for (const op of instructions) op.users = [];
 instructions.forEach((op, i) => new Set(op.operands).forEach((x) => instructions[x].users.push(i)));
+for (const group of groups) group.callers = [];
+instructions.forEach((op, i) => op.calls.forEach(([, g]) => groups[g].callers.push(i)));
 groups.forEach((group, g) => group.nodes.forEach((node, n) => {
   if ("op" in node) Object.assign(instructions[node.op], { home: [g, n], node });
   for (const inner of node.opens) groups[inner].home ??= [g, n];
 }));
+
+// An instruction's node, and the nodes that hold it.
+function holders(number) {
+  const nodes = [];
+  for (let home = instructions[number].home; home; home = groups[home[0]].home) nodes.push(groups[home[0]].nodes[home[1]]);
+  return nodes;
+}
+
+// A node's share of the cost. The callers of one computation divide that computation's among them.
+function weigh(node) {
+  const inside = (group) => (group.share ??= group.nodes.reduce((sum, each) => sum + weigh(each), 0)) / (group.callers.length || 1);
+  return (node.share ??= node.opens.reduce((sum, g) => sum + inside(groups[g]), instructions[node.op]?.share ?? 0));
+}
+for (const group of groups) group.nodes.forEach(weigh);
+const blocked = new Set(findings.obstacles.flatMap(({ op }) => (op === null ? [] : holders(op))));
+const heat = (share) => `hsl(${55 * (1 - Math.sqrt(share))} 95% ${65 - 20 * Math.sqrt(share)}%)`;
 
 // Text reaches the page only here, and only as text.
 function add(parent, tag, attributes = {}, text = "") {
@@ -47,6 +64,10 @@ function drawNode(parent, box, left, top) {
   const drawn = add(parent, "g", { class: `node ${node.kind}${inner ? " open" : ""}`, "data-path": path });
   boxes.set(path, Object.assign(box, { x, y, drawn }));
   add(drawn, "rect", { x, y, width, height, rx: node.values ? 10 : 7 });
+  drawn.classList.toggle("blocked", blocked.has(node) && !inner);
+  if (node.share >= 0.001 && !inner) {
+    add(drawn, "path", { class: "cost", d: `M${x + 7},${y + height - 2}h${width - 14}`, stroke: heat(node.share) });
+  }
   if (inner) {
     const heading = add(drawn, "text", { class: "title", x: x + 34, y: y + 20 }, node.title);
     add(heading, "tspan", { class: "subtitle", dx: 8 }, node.subtitle);
@@ -74,10 +95,12 @@ function drawNode(parent, box, left, top) {
 function draw() {
   const measured = measure(groups, state.open, state.root, "");
   boxes = new Map();
-  extent = { x: 0, y: 0, size: measured.size };
+  extent = { x: 0, y: 0, path: "", size: measured.size };
   scene.replaceChildren();
   drawGroup(scene, measured, 0, 0);
   byId("computation").value = state.root;
+  byId("caller").hidden = state.caller === undefined;
+  byId("caller").textContent = `Back to ${instructions[state.caller]?.name}`;
   highlight();
 }
 
@@ -90,30 +113,15 @@ function highlight() {
   if (box) for (const drawn of [box.drawn, ...box.edges]) drawn.classList.add("selected");
 }
 
-// The view
+// Folding
 
-function move(x, y, zoom = view.zoom) {
-  Object.assign(view, { x, y, zoom });
-  scene.setAttribute("transform", `translate(${x},${y}) scale(${zoom})`);
-}
-
-// Centre a box. One that is too tall to read as a whole is shown from its top.
-function show({ x, y, size: [width, height] }, smallest = READABLE) {
-  const room = canvas.getBoundingClientRect();
-  const fitting = Math.min((room.width - 48) / width, (room.height - 48) / height, 1.1);
-  const zoom = Math.max(fitting, Math.min(smallest, Math.max((room.width - 48) / width, smallest / 2)));
-  move((room.width - width * zoom) / 2 - x * zoom, Math.max(24, (room.height - height * zoom) / 2) - y * zoom, zoom);
+function nearestDrawn(path) {
+  while (path && !boxes.has(path)) path = path.slice(0, path.lastIndexOf("/"));
+  return path || null;
 }
 
 function toggle(path) {
-  const top = (box) => [box.x + box.size[0] / 2, box.y];
-  const before = top(boxes.get(path));
-  if (!state.open.delete(path)) state.open.add(path);
-  draw();
-  const box = boxes.get(path);
-  move(view.x + (before[0] - top(box)[0]) * view.zoom, view.y + (before[1] - box.y) * view.zoom);
-  const [room, seen] = [canvas.getBoundingClientRect(), box.drawn.getBoundingClientRect()];
-  if (box.inner && (seen.left < room.left || seen.right > room.right || seen.bottom > room.bottom)) show(box);
+  keeping(boxes.get(path), () => state.open.delete(path) || state.open.add(path));
 }
 
 // Unfold what is on the page by one level, as far as `budget` nodes go. Says whether any did.
@@ -130,15 +138,44 @@ function unfold(budget, wanted) {
   return state.open.size > before;
 }
 
-function start(root) {
-  Object.assign(state, { root, open: new Set() });
+// Going from place to place. The browser's history holds each, for Back and for a reload.
+
+let pending;
+const place = () => ({ ...state, open: [...state.open], found: null, view: { ...view }, count: instructions.length });
+
+function remember() {
+  clearTimeout(pending); // a browser takes only so many changes in a second
+  pending = setTimeout(() => history.replaceState(place(), ""), 100);
+}
+
+function leave() {
+  history.replaceState(place(), "");
+  history.pushState(place(), "");
+}
+
+function restore(saved) {
+  Object.assign(state, { root: saved.root, caller: saved.caller, open: new Set(saved.open) });
+  draw();
+  select(saved.selected);
+  move(saved.view.x, saved.view.y, saved.view.zoom);
+}
+
+function start(root, caller) {
+  Object.assign(state, { root, caller, open: new Set() });
   draw();
   while (unfold(NODES_AT_FIRST, (node) => node.kind === "group"));
+  select(null);
   show(extent);
+}
+
+function enter(root, caller = groups[root].callers[0]) {
+  leave();
+  start(root, caller);
 }
 
 // Unfold the way to an instruction. A computation that is shared is entered where the selection is.
 function reveal(number) {
+  leave();
   const selected = (state.selected ?? "").split("/").slice(1);
   let steps = [];
   for (let home = instructions[number].home; home; home = groups[home[0]].home) {
@@ -147,6 +184,7 @@ function reveal(number) {
     if (known >= 0 && boxes.has(state.selected)) steps = [...selected.slice(0, known), ...steps];
     if (parseInt(steps[0]) === state.root) break;
   }
+  if (state.root !== parseInt(steps[0])) state.caller = groups[parseInt(steps[0])].callers[0];
   state.root = parseInt(steps[0]);
   const paths = steps.map((_, i) => `/${steps.slice(0, i + 1).join("/")}`);
   for (const path of paths.slice(0, -1)) state.open.add(path);
@@ -155,137 +193,56 @@ function reveal(number) {
   show(boxes.get(state.selected));
 }
 
-// The side panel
-
-function links(parent, numbers) {
-  for (const number of numbers.slice(0, RESULTS_LISTED)) {
-    const { name, opcode, shape } = instructions[number];
-    const link = add(parent, "button", { class: "link" }, `${name} `);
-    add(link, "span", {}, `${name.startsWith(opcode) ? "" : opcode} ${shape.slice(0, 60)}`);
-    link.onclick = () => reveal(number);
-  }
-  if (numbers.length > RESULTS_LISTED) add(parent, "p", {}, `and ${numbers.length - RESULTS_LISTED} more`);
-}
-
 function select(path) {
-  state.selected = path;
+  state.selected = nearestDrawn(path);
   highlight();
-  const [panel, node] = [byId("details"), boxes.get(path)?.node];
-  const section = (title, items) => items.length && add(panel, "h3", {}, title);
-  const field = (title, text) => section(title, text) && add(panel, "div", { class: "value" }, text);
-  const list = (title, numbers) => section(title, numbers) && links(panel, numbers);
-  panel.replaceChildren();
-  if (!node) {
-    add(panel, "p", {}, "Click a node for its attributes and source line. Click + or double-click to unfold it.");
-    add(panel, "p", {}, "Drag or scroll to move. Pinch, or hold Ctrl and scroll, to zoom.");
-    const kinds = new Set(groups.flatMap((group) => group.nodes.map((each) => each.kind)));
-    for (const kind of [...kinds].sort()) add(panel, "span", { class: `swatch ${kind}` }, kind);
-  } else if (node.values) {
-    list("Values that cross this border", node.values);
-  } else if ("op" in node) {
-    const op = instructions[node.op];
-    add(panel, "h2", {}, op.name);
-    add(panel, "p", {}, op.opcode);
-    field("Shape", op.shape);
-    field("Source", op.source);
-    field("Op name", op.opName);
-    section("Attributes", op.attributes);
-    for (const [name, value] of op.attributes) {
-      const line = add(panel, "div", { class: "value" });
-      add(line, "span", {}, `${name} `);
-      line.append(value);
-    }
-    list("Operands", op.operands);
-    list("Users", op.users);
-  } else {
-    const group = groups[node.opens[0]];
-    add(panel, "h2", {}, group.name);
-    add(panel, "p", {}, `${group.kind} of ${group.count} instructions`);
-    list("Holds", group.nodes.filter((each) => "op" in each).map((each) => each.op));
-  }
-}
-
-let [matches, nextMatch] = [[], 0];
-
-function search() {
-  const words = byId("search").value.toLowerCase().split(/\s+/).filter(Boolean);
-  matches = [...instructions.keys()].filter((number) => {
-    const op = instructions[number];
-    op.text ??= [op.name, op.opcode, op.shape, op.opName, op.source, op.node.title, op.node.subtitle]
-      .join(" ").toLowerCase();
-    return words.length && words.every((word) => op.text.includes(word));
-  });
-  const rank = ({ name, opcode }) => 2 * words.includes(name.toLowerCase()) + words.includes(opcode);
-  matches.sort((a, b) => rank(instructions[b]) - rank(instructions[a]));
-  nextMatch = 0;
-  state.found = new Set();
-  for (const number of matches) {
-    for (let home = instructions[number].home; home; home = groups[home[0]].home) {
-      const node = groups[home[0]].nodes[home[1]];
-      if (state.found.has(node)) break;
-      state.found.add(node);
-    }
-  }
-  highlight();
-  byId("results").replaceChildren();
-  if (words.length) add(byId("results"), "p", {}, `${matches.length} found`);
-  links(byId("results"), matches);
+  describe(boxes.get(state.selected)?.node);
+  remember();
 }
 
 // Events
 
-let drag = null;
-const pathAt = (event) => event.target.closest(".node")?.dataset.path ?? null;
-
-canvas.onpointerdown = (event) => (drag = { x: event.clientX, y: event.clientY, from: { ...view } });
-window.onpointermove = (event) => {
-  if (!drag || !event.buttons) return;
-  const [right, down] = [event.clientX - drag.x, event.clientY - drag.y];
-  drag.moved ||= Math.hypot(right, down) > 4;
-  if (drag.moved) move(drag.from.x + right, drag.from.y + down);
-};
-window.onpointerup = () => setTimeout(() => (drag = null)); // the click comes first
+watchPointers();
 canvas.onclick = (event) => {
-  if (drag?.moved) return;
-  const path = pathAt(event);
+  if (state.dragged > 4) return;
+  const path = event.target.closest(".node")?.dataset.path ?? null;
   select(path);
   const doubled = event.detail === 2 && boxes.get(path)?.node.opens.length;
   if (event.target.closest(".toggle") ? event.detail < 2 : doubled) toggle(path);
 };
-canvas.addEventListener("wheel", (event) => {
-  event.preventDefault();
-  if (!event.ctrlKey && !event.metaKey) return move(view.x - event.deltaX, view.y - event.deltaY);
-  const room = canvas.getBoundingClientRect();
-  const [x, y] = [event.clientX - room.left, event.clientY - room.top];
-  const step = Math.max(-25, Math.min(25, event.deltaY));
-  const scale = Math.min(Math.exp(-step / 100), 4 / view.zoom);
-  move(x - (x - view.x) * scale, y - (y - view.y) * scale, view.zoom * scale);
-}, { passive: false });
 window.onkeydown = (event) => {
   if (event.key !== "/" || event.target === byId("search")) return;
   event.preventDefault();
   byId("search").select();
 };
+window.onpopstate = (event) => event.state && restore(event.state);
+window.onbeforeunload = () => history.replaceState(place(), "");
 byId("search").oninput = search;
 byId("search").onkeydown = (event) => {
-  if (event.key === "Enter" && matches.length) reveal(matches[nextMatch++ % matches.length]);
+  if (event.key === "Enter") nextMatch(event.shiftKey ? -1 : 1);
 };
-byId("computation").onchange = (event) => start(Number(event.target.value));
-byId("fit").onclick = () => show(extent, 0);
+byId("computation").onchange = (event) => enter(Number(event.target.value));
+byId("caller").onclick = () => reveal(state.caller);
+byId("verdict").onclick = () => select(null);
+byId("fit").onclick = () => fit(extent);
 byId("unfold").onclick = () => {
-  unfold(boxes.size + NODES_A_LEVEL, (node) => node.kind !== "reduction"); // "reduce add" says it all
-  show(extent);
+  const wanted = (node) => node.kind !== "reduction"; // "reduce add" says it all
+  keeping(focus(), () => unfold(boxes.size + NODES_A_LEVEL, wanted));
+  if (fitting(extent) >= READABLE) fit(extent);
 };
 byId("fold").onclick = () => {
-  state.open.clear();
-  draw();
-  show(extent);
+  keeping(focus(), () => state.open.clear());
+  select(state.selected);
+  if (fitting(extent) >= READABLE) fit(extent);
 };
 
+const obstacles = findings.obstacles.length;
+byId("verdict").textContent = obstacles ? `Does not convert: ${obstacles} ${obstacles > 1 ? "obstacles" : "obstacle"}` : "Converts";
+byId("verdict").classList.toggle("obstacle", obstacles > 0);
 byId("origin").textContent = [producer, `${instructions.length.toLocaleString("en")} instructions`]
   .filter(Boolean).join(" · ");
 groups.forEach((group, g) => {
   if (group.kind === "computation") add(byId("computation"), "option", { value: g }, group.name);
 });
-start(0);
-select(null);
+if (history.state?.count === instructions.length) restore(history.state); // the file may be a new one
+else start(0);

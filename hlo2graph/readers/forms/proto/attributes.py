@@ -168,6 +168,13 @@ def _convolution(proto: Proto) -> Attributes:
     }
 
 
+def _custom_call_extras(proto: Proto) -> Attributes:
+    """A GPU library's convolution has the attributes of HLO's own."""
+    if _present(proto, "convolution_dimension_numbers"):
+        return _present(proto, "literal") | _convolution(proto)
+    return _present(proto, "literal") | (_window(proto) if proto.window.dimensions else {})
+
+
 def _dot_numbers(numbers: Proto) -> Attributes:
     return {name.removesuffix("_dimensions"): dims for name, dims in _fields(numbers).items()}
 
@@ -240,5 +247,5 @@ _BY_OPCODE: dict[str, Reader] = {
     ),
     "ragged-dot": _ragged_dot,
     "convolution": _convolution,
-    "custom-call": lambda p: _present(p, "literal", "window", "convolution_dimension_numbers"),
+    "custom-call": _custom_call_extras,
 }
