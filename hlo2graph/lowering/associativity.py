@@ -28,21 +28,37 @@ def _extreme(choose: Callable[..., float]) -> Callable[..., float]:
 
 _USES: dict[str, dict[str, Callable[..., Any]]] = {
     "order": {
-        **{"Less": operator.lt, "LessOrEqual": operator.le, "Equal": operator.eq},
-        **{"Greater": operator.gt, "GreaterOrEqual": operator.ge, "IsNaN": math.isnan},
-        **{"Max": _extreme(max), "Min": _extreme(min)},
+        "Less": operator.lt,
+        "LessOrEqual": operator.le,
+        "Equal": operator.eq,
+        "Greater": operator.gt,
+        "GreaterOrEqual": operator.ge,
+        "IsNaN": math.isnan,
+        "Max": _extreme(max),
+        "Min": _extreme(min),
     },
     "ring": {
-        **{"Add": operator.add, "Sub": operator.sub, "Mul": operator.mul, "Neg": operator.neg},
-        **{"Real": operator.itemgetter(0), "Imag": operator.itemgetter(1), "Complex": lambda *z: z},
+        "Add": operator.add,
+        "Sub": operator.sub,
+        "Mul": operator.mul,
+        "Neg": operator.neg,
+        "Real": operator.itemgetter(0),
+        "Imag": operator.itemgetter(1),
+        "Complex": lambda *z: z,
     },
     "bits": {
-        **{"BitwiseAnd": operator.and_, "BitwiseOr": operator.or_, "BitwiseXor": operator.xor},
-        **{"BitwiseNot": operator.not_},
+        "BitwiseAnd": operator.and_,
+        "BitwiseOr": operator.or_,
+        "BitwiseXor": operator.xor,
+        "BitwiseNot": operator.not_,
     },
     "any": {
-        **{"And": operator.and_, "Or": operator.or_, "Xor": operator.xor, "Not": operator.not_},
-        **{"Where": lambda flag, a, b: a if flag else b, "Cast": lambda x: x},
+        "And": operator.and_,
+        "Or": operator.or_,
+        "Xor": operator.xor,
+        "Not": operator.not_,
+        "Where": lambda flag, a, b: a if flag else b,
+        "Cast": lambda x: x,
     },
 }
 _STEPS = {op: (use, step) for use, steps in _USES.items() for op, step in steps.items()}

@@ -182,8 +182,8 @@ def carrier(h, x):
     def scanned(x):
         rows = x.swapaxes(0, 1)
         first = jnp.zeros(rows.shape[1:], x.dtype)
-        is_empty = rows.shape[0] == 0  # JAX cannot take no steps one at a time
-        last, all_ = (first, rows) if is_empty else lax.scan(lambda a, b: (a + b,) * 2, first, rows)
+        rows = jnp.concatenate([first[None], rows])  # JAX cannot scan what may be empty
+        last, all_ = lax.scan(lambda a, b: (a + b,) * 2, first, rows)
         return last[:, None] if h.chance() else all_.swapaxes(0, 1)
 
     def looped(x):  # the value reaches the result only on the second trip

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Value, sizes
-from hlo2graph.graph.sizes import Sizes
+from hlo2graph.graph.sizes import Size, Sizes
 
 _WINDOWS = ("Conv", "MaxPool", "AveragePool", "SumPool")
 _EXTREMES = ("ReduceMax", "ReduceMin", "ArgMax", "ArgMin")
@@ -29,6 +29,7 @@ def guard_sizes(graph: Graph) -> Graph:
 
 def _missing(node: Node) -> Sizes:
     """How much each axis of the first operand lacks: of one element, or of one whole window."""
+    least: list[Size]
     if node.op in _EXTREMES:
         shape, reduced = node.inputs[0].shape, node.attrs.get("axes") or [node.attrs["axis"]]
         least = [int(axis in reduced) for axis in range(len(shape))]
