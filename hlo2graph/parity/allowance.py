@@ -102,7 +102,7 @@ def _scale(
     for logarithm, count in _slices(np.log(np.where(own > 0, own, 1)), inexact & (own > 0)):
         scale = np.minimum(scale, _QUARTILE_OVER_MEAN * np.exp(logarithm) * (count >= _ENOUGH))
     if noises:
-        noise, seen = np.maximum.reduce(noises), sum(np.asarray(x > 0, float) for x in noises)
+        noise, seen = np.maximum.reduce(noises), np.sum([x > 0 for x in noises], 0, dtype=float)
         pairs = zip(_slices(noise**2, noise > 0), _slices(seen, noise > 0), strict=True)
         shown = np.full(own.shape, overall)
         for (square, count), (each, _) in pairs:

@@ -70,7 +70,7 @@ class Noise(contextlib.ExitStack):
 
     def _precise(self, trial: Trial) -> Arrays | None:
         with contextlib.suppress(ConversionError, TimeoutError):
-            return self._other and self._other(trial.inputs)
+            return None if self._other is None else self._other(trial.inputs)
         return None
 
     @functools.cached_property
