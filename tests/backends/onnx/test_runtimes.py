@@ -167,13 +167,14 @@ def test_openvino_refuses_64_bits(function, x, words):
         hlo2graph.convert(as_module(function, x), runtime="openvino")
 
 
-def test_openvino_hands_values_on_by_real_copies(openvino):
-    def function(x, y):
-        return lax.cond(x[0] > 0, lambda: (x, x, jnp.cumsum(y)), lambda: (y, x, x))
+def test_openvino_refuses_three_while_loops_within_each_other():
+    def around(body):
+        return lambda x: lax.while_loop(lambda x: x < 9, lambda x: body(x / 2) + x, x)
 
-    assert "Identity" not in op_counts(
-        assert_matches_xla(function, f32(1, 2), f32(3, 4), runtime=openvino)
-    )
+    hlo2graph.convert(as_module(around(around(jnp.exp)), np.float32(1)), runtime="openvino")
+    with pytest.raises(hlo2graph.ConversionError, match="three while loops"):
+        module = as_module(around(around(around(jnp.exp))), np.float32(1))
+        hlo2graph.convert(module, runtime="openvino")
 
 
 def test_openvino_converts_to_pred(openvino):

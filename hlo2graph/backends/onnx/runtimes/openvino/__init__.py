@@ -5,19 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import onnx_ir as ir
-
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import data_type, table
 from hlo2graph.backends.onnx.runtimes import limits, portable
 from hlo2graph.backends.onnx.runtimes.openvino import integers, ties
-from hlo2graph.backends.onnx.writer import Writer
 from hlo2graph.graph import Graph, Node, Value, contracts, floats
 from hlo2graph.graph.contracts import Contract
 from hlo2graph.graph.expansions import expand
 from hlo2graph.graph.needs import Need
 from hlo2graph.hlo import dtypes
-from hlo2graph.hlo.dtypes import BF16, F16, F32, PRED, S8, S32, S64, U8
+from hlo2graph.hlo.dtypes import BF16, F16, F32, PRED, S8, U8
 from hlo2graph.options import Options
 
 _NAME = "OpenVINO"
@@ -79,19 +76,21 @@ def _keep(graph: Graph, options: Options) -> Graph:
     return contracts.keep(graph, [*_CONTRACTS, *more], strict=options.strict)
 
 
-def _copy(w: Writer, x: ir.Value, like: Value) -> ir.Value:
-    """It drops an Identity, and then mixes up the results of a branch or a loop."""
-    if like.dtype in (F32, S32, S64, PRED):
-        return w.op("Or" if like.dtype == PRED else "Max", x, x)
-    return w.op("Identity", x)
+def _without_deep_loops(graph: Graph, options: Options, room: int = 2) -> Graph:
+    """It gets a NUTS sampler wrong, though not at every compilation. The cause is not known."""
+    for node in graph.nodes:
+        if node.op == "While" and not room:
+            raise limits.refusal(_NAME, node, "it may err on three while loops within each other")
+        for inner in node.graphs:
+            _without_deep_loops(inner, options, room - (node.op == "While"))
+    return graph
 
 
 RUNTIME = portable.RUNTIME.plus(
     name=_NAME,
     newest_opset=22,
-    before=[_without_f64, integers.in_32_bits],
+    before=[_without_f64, _without_deep_loops, integers.in_32_bits],
     lacks=[table(("MatMulInteger ConvInteger", {S8, U8}))],  # they add up in f32
     special=[_special, integers.exactly],
     guards=[_keep],
-    spellings={"Identity": _copy},
 )
