@@ -40,7 +40,8 @@ def _write(graph: Graph, output: Path | None, quantize: str | None) -> Written:
     model = flatbuffer_utils.read_model_from_bytearray(_convert(function, quantize))
     _copy_moved_loop_values(model)
     _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
-    for each in model.subgraphs if xnnpack.may_fail_on(graph) else ():
+    computes_shapes = schema.BuiltinOperator.SHAPE in [x.builtinCode for x in model.operatorCodes]
+    for each in model.subgraphs if computes_shapes or xnnpack.may_fail_on(graph) else ():
         each.name = xnnpack.UNDELEGATED.encode() + (each.name or b"")
     _add_notes(model, graph.notes)
     content = bytes(flatbuffer_utils.convert_object_to_bytearray(model))

@@ -7,7 +7,8 @@ from hlo2graph.graph import Graph, Node, Value, contracts, sizes
 from hlo2graph.graph.contracts import Contract
 from hlo2graph.graph.needs import Need
 
-# LiteRT gives no delegate a subgraph whose name starts like this.
+# LiteRT gives no delegate a subgraph whose name starts like this. XNNPACK needs that where an array
+# may be empty, and where the model computes a shape as it runs.
 UNDELEGATED = "VALIDATION:"
 
 

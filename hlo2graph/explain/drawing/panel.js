@@ -74,12 +74,12 @@ function describeInstruction(panel, op, node) {
   add(panel, "h2", {}, op.name);
   add(panel, "p", {}, op.opcode);
   for (const obstacle of findings.obstacles) if (obstacle.op === node.op) describeObstacle(panel, obstacle);
+  section("Computations", op.calls);
+  for (const [role, group] of op.calls) link(panel, role, groups[group].name, () => enter(group, node.op));
   field("Shape", op.shape);
   field("Cost", node.share ? `${percent(node.share)} of the ${findings.measure}` : "");
   field("Source", op.source);
   field("Op name", op.opName);
-  section("Computations", op.calls);
-  for (const [role, group] of op.calls) link(panel, role, groups[group].name, () => enter(group, node.op));
   section("Attributes", op.attributes);
   for (const [name, value] of op.attributes) {
     const line = add(panel, "div", { class: "value" });

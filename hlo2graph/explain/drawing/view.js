@@ -36,7 +36,9 @@ function fit(box) {
 
 // Show a box whole if its text stays readable. If not, show the fullest place near its top.
 function show(box) {
-  const inside = [...boxes.values()].filter((each) => !each.inner && each.path.startsWith(`${box.path}/`));
+  const [main] = [...(box.node?.opens ?? [])].sort((a, b) => groups[b].count - groups[a].count); // a loop's body
+  const prefix = `${box.path}/${main === undefined ? "" : `${main}.`}`;
+  const inside = [...boxes.values()].filter((each) => !each.inner && each.path.startsWith(prefix));
   if (fitting(box) >= READABLE || !inside.length) return fit(box);
   const room = canvas.getBoundingClientRect();
   const [reach, depth] = [room.width / 2 / READABLE, (room.height - 4 * MARGIN) / READABLE];

@@ -20,8 +20,31 @@ def test_a_scan_over_a_dynamic_batch():
     def function(xs):
         return lax.scan(lambda h, x: (h := jnp.tanh(h @ W + x), h), xs[0], xs)[1]
 
-    model = assert_matches_xla(exported(function, "20, b, 64"), to="tflite")
-    assert b"VALIDATION" not in model
+    assert_matches_xla(exported(function, "20, b, 64"), to="tflite")
+
+
+def test_a_plain_dynamic_batch_keeps_the_delegate():
+    assert b"VALIDATION" not in assert_matches_xla(exported(lambda x: x @ W, "b, 64"), to="tflite")
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x, i: x @ x[i:, :].T[:, :4],
+        lambda x, i: x @ W[:, i : i + 4] + W[i, :4],
+        lambda x, i: lax.conv(x[None, None], W[None, None, i : i + 2, :2], (1, 1), "SAME")[
+            0, 0, :, :4
+        ],
+    ],
+)
+def test_clamps_before_a_join_are_kept(layer):
+    def function(x):
+        rows = [
+            jnp.concatenate([jax.nn.relu(layer(x, 2 * i + j)) for j in (0, 1)], 1) for i in (0, 1)
+        ]
+        return jnp.concatenate(rows)
+
+    assert_matches_xla(function, W[:8], to="tflite")
 
 
 def test_an_array_that_is_empty_at_one_size():
