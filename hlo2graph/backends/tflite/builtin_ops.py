@@ -15,8 +15,6 @@ from hlo2graph.backends.tensorflow import spellings
 from hlo2graph.backends.tensorflow.writer import Spelling, Writer
 from hlo2graph.hlo.dtypes import F32, U16, U32
 
-_FUSING = ("Conv.NHWC", "Gemm")  # these take in the clamp that follows them
-
 
 def _keeping_nan(function: Callable[..., Tensor]) -> Spelling:
     def spell(w: Writer, *operands: Tensor) -> Tensor:
@@ -77,16 +75,6 @@ def _gather(w: Writer, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     return tf.gather(x, indices, axis=axis)
 
 
-def _concatenated(w: Writer, *xs: Tensor, axis: int) -> Tensor:
-    """Where every part is clamped, the converter moves the clamp past the join, and may lose it."""
-    parts = w.node.inputs
-    if all(x.op in ("Relu", "Clip") for x in parts) and any(
-        x.inputs[0].op not in _FUSING for x in parts
-    ):
-        xs = tuple(tf.where(tf.equal(x, 0), tf.zeros((), x.dtype), x) for x in xs)
-    return tf.concat(xs, axis)
-
-
 def _update(w: Writer, x: Tensor, update: Tensor, *starts: Tensor, axes: tuple[int, ...]) -> Tensor:
     # The converter turns this op into the builtin DYNAMIC_UPDATE_SLICE.
     return xla.dynamic_update_slice(x, update, spellings.corner(w, starts, axes))
@@ -134,7 +122,6 @@ SPELLINGS: dict[str, Spelling] = {
     "Reciprocal": _reciprocal,
     "Neg": lambda w, x: x * -1,
     "Gather": _gather,
-    "Concat": _concatenated,
     "Rem": _remainder,
     "BitwiseAnd": _bitwise_and,
     "DynamicUpdateSlice": _update,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 
@@ -12,7 +13,7 @@ from hlo2graph.backends.tensorflow import kernels, ranks
 from hlo2graph.backends.tensorflow.layout import channels_last
 from hlo2graph.backends.tflite import xnnpack
 from hlo2graph.errors import ConversionError
-from hlo2graph.graph import Graph, Node, Value
+from hlo2graph.graph import Graph, Node, Value, sizes
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
@@ -63,6 +64,15 @@ def target(graph: Graph, options: Options, write: Write = no_writer) -> Target:
 def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
     if node.op == "For" and len(node.outputs) > len(node.inputs):
         return _filling_buffers(node)
+    if node.op in ("Relu", "Clip") and _is_product_of_activations(x := node.inputs[0]):
+        low, *high = node.inputs[1:] or [0]  # the converter would fuse the clamp, and then lose it
+        y = g.Where(x >= low, x, g.Where(g.IsNaN(x), x, low))
+        return g.Where(y > high[0], high[0], y) if high else y
+    if node.op == "Mul" and not sizes.is_static(node.output.shape):
+        for zero, x in (node.inputs, node.inputs[::-1]):
+            if g.scalar(zero) == 0:  # the converter would fold it, to a constant with no rows
+                y = g.Where(g.is_finite(x), zero, math.nan) if dtypes.is_float(x.dtype) else zero
+                return g.Expand(y, shape=node.output.shape)
     if node.op == "Atan2" and node.inputs[0].shape != node.inputs[1].shape:  # it does not broadcast
         return g.apply(node, *(g.Expand(x, shape=node.output.shape) for x in node.inputs))
     if node.op == "Div" and node.output.dtype == S64:
@@ -81,6 +91,12 @@ def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
         return expand(node)
     found = kernels.special(node, strict)
     return ranks.lower_rank_for_tflite(node) if found is None else found
+
+
+def _is_product_of_activations(x: Value) -> bool:
+    while x.traits.view:
+        x = x.inputs[0]
+    return x.op in ("MatMul", "Gemm") and x.inputs[1].const is None
 
 
 def _complex_outputs_as_pairs(graph: Graph) -> Graph:

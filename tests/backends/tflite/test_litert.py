@@ -27,24 +27,16 @@ def test_a_plain_dynamic_batch_keeps_the_delegate():
     assert b"VALIDATION" not in assert_matches_xla(exported(lambda x: x @ W, "b, 64"), to="tflite")
 
 
-@pytest.mark.parametrize(
-    "layer",
-    [
-        lambda x, i: x @ x[i:, :].T[:, :4],
-        lambda x, i: x @ W[:, i : i + 4] + W[i, :4],
-        lambda x, i: lax.conv(x[None, None], W[None, None, i : i + 2, :2], (1, 1), "SAME")[
-            0, 0, :, :4
-        ],
-    ],
-)
-def test_clamps_before_a_join_are_kept(layer):
-    def function(x):
-        rows = [
-            jnp.concatenate([jax.nn.relu(layer(x, 2 * i + j)) for j in (0, 1)], 1) for i in (0, 1)
-        ]
-        return jnp.concatenate(rows)
+@pytest.mark.parametrize("clamp", [jax.nn.relu, jax.nn.relu6])
+def test_a_clamp_after_a_product_of_two_inputs_is_kept(clamp):
+    def function(x, y):
+        return jnp.concatenate([clamp(x @ part) for part in jnp.split(y, 4, 1)], 1)
 
-    assert_matches_xla(function, W[:8], to="tflite")
+    assert_matches_xla(function, 9 * W, W, to="tflite")
+
+
+def test_zero_times_a_dynamic_array():
+    assert_matches_xla(exported(lambda x: jnp.exp(0 * x) + x, "n, 2"), to="tflite")
 
 
 def test_an_array_that_is_empty_at_one_size():
