@@ -55,14 +55,17 @@ def _group_sizes(mask: View) -> Value | None:
         or {starts.constant_axes, ends.constant_axes} != {(0,)}
     ):
         return None
-    match starts.source, ends.source:
-        case Value("Concat", [zero, Value("Slice", [sums]) as cut]), Value(
-            "CumSum", [sizes], attrs
-        ):
-            is_shifted = sums is ends.source and number(zero) == 0 and zero.shape == (1,)
-            is_shifted &= (cut.attrs["starts"], cut.attrs["steps"]) == ((0,), (1,))
-            is_in_order = not (attrs["reverse"] or starts.is_reordered or ends.is_reordered)
-            return sizes if is_shifted and is_in_order else None
+    sums = ends.source
+    if sums.op != "CumSum" or sums.rank != 1 or sums.attrs["reverse"]:
+        return None
+    if starts.is_reordered or ends.is_reordered:
+        return None
+    match starts.source:
+        case Value("Sub", [whole, sizes]) if whole is sums and sizes is sums.inputs[0]:
+            return sizes
+        case Value("Concat", [zero, Value("Slice", [whole], {"starts": [0], "steps": [1]})]):
+            is_shifted = whole is sums and number(zero) == 0 and zero.shape == (1,)
+            return sums.inputs[0] if is_shifted else None
     return None
 
 

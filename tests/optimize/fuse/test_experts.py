@@ -12,12 +12,13 @@ from tests.support import as_module
 @pytest.mark.parametrize("sizes", [[2, 1, 4], [0, 3, 0], [5, 9, 2], [0, 0, 0]])
 @pytest.mark.parametrize("is_constant", [True, False])
 def test_ragged_dot(ops, normal, sizes, is_constant):
-    weights = normal(3, 7, 40)
+    x, weights = normal(7, 7), normal(3, 7, 40)
 
-    def function(x, w, sizes):
-        return jax.lax.ragged_dot(x, weights if is_constant else w, sizes)
-
-    counts = ops(function, normal(7, 7), weights, np.int32(sizes))
+    module = hlo2graph.from_jax(
+        lambda x, w, sizes: jax.lax.ragged_dot(x, w, sizes), x, weights, np.int32(sizes)
+    )
+    bound = {"weights": {"w": weights}} if is_constant else {}
+    counts = ops(module, x, *[weights] * (not is_constant), np.int32(sizes), **bound)
     assert (counts["Split"], counts["MatMul"], counts["Where"]) == (1, 3, 0)
 
 

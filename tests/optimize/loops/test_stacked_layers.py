@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import pytest
 from jax import lax
 
+import hlo2graph
 from tests.support import assert_matches_xla, op_counts
 
 LAYERS = 20  # more than a loop is unrolled for just because it is short
@@ -25,7 +26,8 @@ def test_each_layer_has_its_own_constant_which_two_scans_share(normal, reverse):
         x, ys = run(x)
         return lax.scan(run, x, length=LAYERS)[0], ys
 
-    model = assert_matches_xla(function, normal(3, 64), normal(LAYERS, 3, 64), atol=1e-4)
+    inputs = normal(3, 64), normal(LAYERS, 3, 64)
+    model = assert_matches_xla(hlo2graph.from_jax(function, *inputs), *inputs, atol=1e-4)
     counts, shapes = op_counts(model), [tuple(x.dims) for x in model.graph.initializer]
     assert (counts["Loop"], counts["Gemm"], counts["ScatterND"]) == (1, 2 * LAYERS, 0)
     assert shapes.count((64, 64)) == LAYERS and weights.shape not in shapes
