@@ -13,6 +13,7 @@ import numpy as np
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo import Module, Original, dtypes
 from hlo2graph.parity.arrays import Arrays
+from hlo2graph.parity.inputs.probes import TABLE
 from hlo2graph.parity.oracle import Oracle, judging
 from hlo2graph.xla import child, variants
 
@@ -62,7 +63,8 @@ class Noise(contextlib.ExitStack):
 
     def _nudged(self, trial: Trial, index: int) -> Arrays | None:
         random = np.random.default_rng(index // 2)
-        inputs = [nudged(x, _NUDGES[index], random) for x in trial.inputs]
+        most = max(TABLE, min((x.size for x in trial.inputs), default=0))
+        inputs = [nudged(x, _NUDGES[index], random) if x.size <= most else x for x in trial.inputs]
         if any(new is not old for new, old in zip(inputs, trial.inputs, strict=True)):
             with contextlib.suppress(ConversionError, TimeoutError):
                 return self.xla(inputs)

@@ -21,6 +21,7 @@ _TESTS = ("compare", "maximum", "minimum", "clamp")
 _SIZES = ("get-dimension-size", "dynamic-iota")
 _FARTHEST = 1e6  # a larger constant stands for infinity, or is a hash's
 _MOST_THRESHOLDS = 3
+TABLE = 1 << 22  # elements: a larger input is a table or a weight, and dear to hold many times
 _FEW_INPUTS = 8
 _MOST_IN_TURN = 16  # values of a scalar index, which then takes each of them
 
@@ -131,11 +132,12 @@ def _data(inputs: Arrays, roles: list[Role]) -> list[int]:
         i for i, (x, r) in pairs if dtypes.is_float(dtypes.real_part(x.dtype)) and not r.solved
     ]
     data = [i for i in floats if roles[i].fan_in == 1] or floats
+    data = [i for i in data if inputs[i].size <= TABLE] or data
     return data if len(data) <= _FEW_INPUTS else [i for i in data if inputs[i].ndim > 1] or data
 
 
 def _floats(like: np.ndarray, role: Role, plan: _Floats, random: np.random.Generator) -> np.ndarray:
-    values = plan(random.standard_normal(like.shape))
+    values = plan(random.standard_normal(like.shape, float if like.itemsize > 4 else np.float32))
     if dtypes.is_complex(like.dtype):
         return np.asarray(values + 1j * plan(random.standard_normal(like.shape)), like.dtype)
     values = np.abs(values) if role.positive else values
