@@ -5,10 +5,11 @@ It runs on the graph as it was lowered, where a node still tells which instructi
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Graph, Node, Size, Value
+from hlo2graph.graph import Graph, Node, Size, Value, sizes
 from hlo2graph.graph.evaluate import known_sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import PRED
@@ -29,6 +30,7 @@ def trust_inputs(graph: Graph) -> Graph:
     for node in guards:
         if node.op == "Min" and (known := _known(node.inputs[1])):
             lasts[_whole(_unclamped(node.inputs[0]))] += known
+    lasts = {x: limits for x, limits in lasts.items() if x in given}
 
     def step(node: Node, inputs: tuple[Value, ...]) -> list[Value] | None:
         if node in guards and node.op in ("Max", "Min"):
@@ -43,16 +45,32 @@ def trust_inputs(graph: Graph) -> Graph:
 
 
 def _given(graph: Graph) -> set[Value]:
-    """The integer inputs, rearranged, cast, or with negative ones counted from the end."""
+    """The integer inputs, rearranged, cast, or with negative ones counted from the end.
+
+    An array that also holds other numbers is not among them, but a slice of it may be.
+    """
     found = {x for x in graph.inputs if dtypes.is_integer(x.dtype)}
     for node in graph.walk():
         if node.op == "Where":
             match node.inputs:
                 case [Value("Less", [i, _]), Value("Add", [j, _]), k] if i is j is k and i in found:
                     found.add(node.output)
-        elif (node.traits.moves or node.op == "Cast") and not found.isdisjoint(node.data):
+        elif (node.traits.moves or node.op == "Cast") and found.issuperset(_copied_from(node)):
             found.update(y for y in node.outputs if dtypes.is_integer(y.dtype))
     return found
+
+
+def _copied_from(node: Node) -> list[Value]:
+    """Its operands or, for a slice of a concatenation, the parts that the slice reaches."""
+    if node.op != "Slice" or (x := node.inputs[0]).op != "Concat":
+        return node.data
+    axis = x.attrs["axis"]
+    start, stop = node.attrs["starts"][axis], node.attrs["stops"][axis]
+    edges = (0, *itertools.accumulate(part.shape[axis] for part in x.inputs))
+    if not sizes.is_static((start, stop, *edges)) or start >= stop:
+        return node.data
+    spans = zip(x.inputs, itertools.pairwise(edges), strict=True)
+    return [part for part, (low, high) in spans if low < stop and start < high]
 
 
 def _unclamped(x: Value) -> Value:
@@ -90,8 +108,6 @@ def _without_nan(key: Value) -> Value:
     match key:
         case Value("TotalOrder", [x]) | Value("Where", [Value("IsNaN"), _, x]):
             return _without_nan(x)
-        case Value("Where", [Value("Equal", [y, a]), b, x]) if x is y and g.scalar(
-            a
-        ) == 0 == g.scalar(b):
-            return x
+        case Value("Where", [Value("Equal", [y, a]), b, x]) if x is y:
+            return x if g.scalar(a) == 0 == g.scalar(b) else key
     return key

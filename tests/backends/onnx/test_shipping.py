@@ -39,10 +39,21 @@ def test_trusted_inputs_get_the_plain_op(function, ops):
         lambda x, i: (x[i], i <= 3, i >= 1, i >= 0),
         lambda x, i: (x[i, i[::-1]], x.at[i].add(1.0), jnp.take_along_axis(x[:4], i[:, None], 1)),
         lambda x, i: jnp.nan_to_num(jnp.log(x)),
+        lambda x, i: [x.at[i, i * 3].get(mode=mode, fill_value=-1) for mode in ("clip", "fill")],
+        lambda x, i: x.at[i, i * 4].add(100.0),
+        lambda x, i: jnp.take(x, jnp.pad(i, 1, constant_values=9), axis=0),
     ],
 )
 def test_trust_leaves_what_the_program_itself_checks(function):
     assert_matches_xla(function, normal(5, 6), IDS, trust_inputs=True)
+
+
+def test_trust_reaches_an_input_beside_a_computed_index():
+    def function(x, i):
+        return x[jnp.arange(4), i]
+
+    model = assert_matches_xla(function, normal(5, 6), IDS, trust_inputs=True)
+    assert op_counts(model).keys().isdisjoint(["Max", "Min", "Clip"])
 
 
 def test_verify_keeps_to_the_promise():
