@@ -36,9 +36,10 @@ def add_parser(commands: Any) -> None:
         "-o", "--output", type=Path, required=True, help="the file or folder to write"
     )
     parser.add_argument("--to", choices=FORMATS, help="the target, if the suffix does not tell it")
-    parser.add_argument("--verify", action="store_true", help="then compare the result with XLA")
-    verify.add_inputs_flag(parser, "then verify on these")
     options.add_conversion_options(parser)
+    group = parser.add_argument_group("verifying")
+    group.add_argument("--verify", action="store_true", help="then compare the result with XLA")
+    verify.add_inputs_flag(group, "then verify on these")
     parser.set_defaults(run=run)
 
 

@@ -27,7 +27,7 @@ def add_source_options(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="an XLA program in any form: a file, a folder, or - for standard input",
     )
-    group = parser.add_argument_group("reading the source")
+    group = parser.add_argument_group("source and weights")
     group.add_argument(
         "--weights",
         type=Path,

@@ -65,7 +65,7 @@ def add_parser(commands: Any) -> None:
     parser.set_defaults(run=run)
 
 
-def add_inputs_flag(parser: argparse.ArgumentParser, purpose: str) -> None:
+def add_inputs_flag(parser: argparse._ActionsContainer, purpose: str) -> None:
     text = f"{purpose}: one .npz file, or an .npy file for each input"
     parser.add_argument(
         "--inputs", metavar="FILE", type=Path, nargs="+", action="extend", help=text
