@@ -8,9 +8,14 @@ import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TypeGuard
 
 from hlo2graph import process
 from hlo2graph.errors import ConversionError
+
+
+def is_path(value: object) -> TypeGuard[str | os.PathLike[str]]:
+    return isinstance(value, str | os.PathLike)
 
 
 @contextlib.contextmanager

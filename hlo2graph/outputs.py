@@ -25,8 +25,9 @@ def _check(output: Path, place: Path, to: Format, sources: Iterable[object]) -> 
         return
     groups = (each if isinstance(each, list | tuple) else [each] for each in sources)
     for source in itertools.chain.from_iterable(groups):  # the weights may be several files
-        is_path = isinstance(source, str | os.PathLike) and os.path.exists(source)  # noqa: PTH110
-        if is_path and _overlaps(place, Path(source).resolve()):  # type: ignore[arg-type]
+        if not (files.is_path(source) and os.path.exists(source)):  # noqa: PTH110
+            continue
+        if _overlaps(place, Path(source).resolve()):
             raise ConversionError(
                 f"the output {output} would replace the source {source}", fix=_ANOTHER
             )

@@ -34,7 +34,7 @@ _HEAVIEST = 10
 
 
 def inspect(module: Module) -> dict[str, Any]:
-    ops = [op for computation in module.computations for op in computation.instructions]
+    ops = list(module.instructions())
     constants = [op for op in ops if op.opcode == "constant"]
     estimate = Estimate(module)
     by_flops = sorted(estimate.costs, key=lambda cost: (-cost.flops, -cost.bytes))

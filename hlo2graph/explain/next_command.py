@@ -32,8 +32,7 @@ def recorded(modules: Sequence[Candidate]) -> list[Called]:
         with contextlib.suppress(ConversionError):
             if (module := candidate.read_with_values()).recorded_calls:
                 called = _called(candidate, module)
-                ops = (op for each in module.computations for op in each.instructions)
-                has_layers = any(op.opcode in _LAYERS for op in ops)
+                has_layers = any(op.opcode in _LAYERS for op in module.instructions())
                 size = sum(x.nbytes for x in module.recorded_inputs.values())
                 # JAX compiles each op outside `jit` by itself.
                 is_one_op = len(module.entry.instructions) <= len(module.inputs) + 1

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from hlo2graph.graph.sizes import Expr, Sizes, label
+from hlo2graph.graph.sizes import Expr, Sizes, label, variables
 from hlo2graph.graph.table import OPS, Op
 from hlo2graph.hlo import Instruction, dtypes
 from hlo2graph.hlo.dtypes import DType
@@ -132,6 +132,11 @@ class Node:
     def graphs(self) -> tuple[Graph, ...]:
         return self.attrs.get("graphs", ())
 
+    @property
+    def has_symbolic_attrs(self) -> bool:
+        """Whether an attribute holds a size that is known only at run time."""
+        return any(variables(tuple(self.attrs.values())))
+
     def __repr__(self) -> str:
         return f"<Node {self.op} {list(self.inputs)} {self.attrs}>"
 
@@ -154,6 +159,14 @@ class Graph:
             yield node
             for graph in node.graphs:
                 yield from graph.walk()
+
+    def scopes(self) -> list[Graph]:
+        """This graph, then each graph inside it."""
+        return [self, *(inner for node in self.walk() for inner in node.graphs)]
+
+    def own_values(self) -> set[Value]:
+        """Its inputs and its nodes' outputs: in a loop's body, what changes from trip to trip."""
+        return {*self.inputs, *(y for node in self.nodes for y in node.outputs)}
 
     def reads(self) -> Iterator[Value]:
         """A value each time that a node reads it or a graph returns it, in inner graphs too."""

@@ -17,7 +17,7 @@ _MOST_SUMMANDS = 16  # so a dynamic dimension is taken to be below 2**27
 def evaluate(node: Node) -> np.ndarray | None:
     """A node's value, if its inputs are constants and its op has a NumPy meaning."""
     arrays = [x.const for x in node.inputs if x.const is not None]
-    if len(arrays) < len(node.inputs) or any(sizes.variables(tuple(node.attrs.values()))):
+    if len(arrays) < len(node.inputs) or node.has_symbolic_attrs:
         return None
     traits = node.traits
     if traits.numpy is None:
@@ -47,7 +47,7 @@ def evaluate_sizes(node: Node, is_shape: bool) -> np.ndarray | None:
     if not arrays or len(arrays) < len(node.inputs):
         return None
     function = node.traits.on_sizes
-    if function is None or any(sizes.variables(tuple(node.attrs.values()))):
+    if function is None or node.has_symbolic_attrs:
         return None
     if node.traits.moves:
         return np.asarray(function(*arrays, **node.attrs), dtype=object)

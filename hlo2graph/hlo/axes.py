@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from hlo2graph.errors import ConversionError
 from hlo2graph.hlo.mesh import TO_WHOLE
-from hlo2graph.hlo.module import Computation, Instruction, Module
-from hlo2graph.hlo.shape import Dim, leaves
+from hlo2graph.hlo.module import Computation, Module
+from hlo2graph.hlo.shape import Dim
 
 
 def freed_axes(module: Module) -> dict[Dim, tuple[int, dict[int, int]]]:
@@ -15,7 +13,7 @@ def freed_axes(module: Module) -> dict[Dim, tuple[int, dict[int, int]]]:
 
     For each new size: the traced one, and the axis by leaf.
     """
-    traced = list(leaves(tuple(parameter.shape for parameter in module.entry.parameters)))
+    traced = module.entry.parameter_leaves
     found: dict[Dim, tuple[int, dict[int, int]]] = {}
     for x in module.inputs:
         for axis, old in enumerate(() if x.leaf is None else traced[x.leaf].dims):
@@ -36,13 +34,13 @@ def freed_axes(module: Module) -> dict[Dim, tuple[int, dict[int, int]]]:
 
 def has_code_for_each_device(module: Module) -> bool:
     """Whether the devices differ in more than hints say."""
-    return any("shardings" in op.attributes for op in _instructions(module))
+    return any("shardings" in op.attributes for op in module.instructions())
 
 
 def manual_bodies(module: Module) -> dict[Computation, tuple[str, ...]]:
     """The computation of each `shard_map`, and the axes of the mesh that are manual in it."""
     bodies = {}
-    for op in _instructions(module):
+    for op in module.instructions():
         is_shardy = "manual_axes" in op.attributes
         is_end = op.attributes.get("target") in TO_WHOLE and "shardings" in op.attributes
         for x in (
@@ -53,7 +51,3 @@ def manual_bodies(module: Module) -> dict[Computation, tuple[str, ...]]:
             if x.opcode == "call":
                 bodies[x.attributes["to_apply"]] = op.attributes.get("manual_axes", ())
     return bodies
-
-
-def _instructions(module: Module) -> Iterator[Instruction]:
-    return (op for computation in module.computations for op in computation.instructions)

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from hlo2graph.hlo.mesh import Mesh
-from hlo2graph.hlo.shape import Shape, Type, format_type
+from hlo2graph.hlo.shape import Shape, Type, format_type, leaves
 from hlo2graph.names import Namespace
 
 if TYPE_CHECKING:
     import networkx
+
+SOURCE_NOTE = "hlo2graph.source"  # the key in `Module.notes` for the name of the file that was read
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,6 +67,11 @@ class Computation:
     parameters: list[Instruction]  # by number; each is in `instructions` too
     instructions: list[Instruction]
     root: Instruction
+
+    @property
+    def parameter_leaves(self) -> list[Shape]:
+        """The arrays of the parameters, in the order that a `leaf` counts them."""
+        return [shape for parameter in self.parameters for shape in leaves(parameter.shape)]
 
     def __repr__(self) -> str:
         return f"<Computation {self.name}: {len(self.instructions)} instructions>"
@@ -140,6 +147,10 @@ class Module:
     notes: dict[str, str] = field(default_factory=dict)  # for the converted model's metadata
     # Only of a model from PyTorch: its `state_dict` as far as it is known, unused entries too.
     state_dict: dict[str, np.ndarray] | None = None
+
+    def instructions(self) -> Iterator[Instruction]:
+        """Those of every computation, each once however often it is called."""
+        return (op for computation in self.computations for op in computation.instructions)
 
     def to_networkx(self) -> networkx.MultiDiGraph:
         """A node for each instruction of each computation, and an edge for each use of a value.

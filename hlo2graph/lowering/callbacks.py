@@ -53,7 +53,7 @@ def unless(
 
 def warn(module: Module, trapped: Collection[Instruction]) -> None:
     """Say what became of the callbacks of a module that has converted."""
-    found = [op for c in module.computations for op in c.instructions if is_callback(op)]
+    found = [op for op in module.instructions() if is_callback(op)]
     if dropped := [op for op in found if op not in trapped]:
         _warn("nothing reads the results of", dropped, "so the model leaves that code out")
     if kept := [op for op in found if op in trapped]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import zipfile
 from collections.abc import Mapping, Sequence
@@ -13,6 +12,7 @@ import numpy as np
 
 from hlo2graph.backends.runner import Arrays, to_pairs
 from hlo2graph.errors import ConversionError
+from hlo2graph.files import is_path
 from hlo2graph.hlo import Shape, dtypes
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.names import listing
@@ -35,9 +35,9 @@ def gather(names: Sequence[str], given: Any) -> list[Any]:
 
     An argument may be a pytree or a model, as for `from_jax`.
     """
-    if isinstance(given, list | tuple) and len(given) == 1 and _is_path(given[0]):
+    if isinstance(given, list | tuple) and len(given) == 1 and is_path(given[0]):
         given = given[0]
-    if _is_path(given):
+    if is_path(given):
         given = read(Path(given))
     if isinstance(given, Mapping):
         is_exact = all(name in given for name in names) or any(type(key) is int for key in given)
@@ -200,14 +200,10 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _is_path(value: object) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def _is_file(value: object) -> bool:
     """Among a call's arguments, a plain word is a static one."""
     is_word = isinstance(value, str) and value.isidentifier() and not Path(value).is_file()
-    return _is_path(value) and not is_word
+    return is_path(value) and not is_word
 
 
 def _only_array(path: Path) -> np.ndarray:

@@ -45,7 +45,7 @@ class Oracle:
             raise ConversionError(
                 f"the timeout cannot be {timeout}", fix="give seconds, such as 60"
             )
-        ops = [op for computation in module.computations for op in computation.instructions]
+        ops = list(module.instructions())
         for op in ops:
             _check(op)
         self.module, self.original = module, module.original
@@ -112,7 +112,7 @@ def run(module: Module, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
 
 def _mesh_to_run_on(module: Module) -> Mesh:
     """Each device holds all the arguments. Where that is too much, hints run on one as well."""
-    taken = leaves(tuple(parameter.shape for parameter in module.entry.parameters))
+    taken = module.entry.parameter_leaves
     size = sum(x.dtype.itemsize * math.prod(n for n in x.dims if isinstance(n, int)) for x in taken)
     if not has_code_for_each_device(module):
         is_small = module.devices <= _MOST_DEVICES and size * module.devices <= _MOST_BYTES

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from hlo2graph.hlo import Module
+from hlo2graph.hlo.module import SOURCE_NOTE
 from hlo2graph.readers.binding.dims import fix_dims, split_dims
 from hlo2graph.readers.binding.signature import Names, rename
 from hlo2graph.readers.input import limits
@@ -48,7 +49,7 @@ def load(
     program = detect.read(source, module=module, entry=entry, args=args, dims=dims)
     limits.check_module(program)
     if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.exists(source)):  # noqa: PTH110
-        program.notes["hlo2graph.source"] = Path(source).absolute().name
+        program.notes[SOURCE_NOTE] = Path(source).absolute().name
     early, late = split_dims(program, dims or {}, input_names)
     if early:
         program = fix_dims(program, early)

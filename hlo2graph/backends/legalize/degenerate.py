@@ -32,7 +32,7 @@ def _missing(node: Node) -> Sizes:
     least: list[Size]
     if node.op in _EXTREMES:
         shape, reduced = node.inputs[0].shape, node.attrs.get("axes") or [node.attrs["axis"]]
-        least: list[g.Size] = [int(axis in reduced) for axis in range(len(shape))]
+        least = [int(axis in reduced) for axis in range(len(shape))]
     elif node.op in _WINDOWS:
         shape, attrs = node.inputs[0].shape, node.attrs
         kernel = attrs.get("kernel") or node.inputs[1].shape[2:]

@@ -18,6 +18,7 @@ from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.hlo.module import SOURCE_NOTE
 from hlo2graph.options import Options
 
 _VERSION = importlib.import_module("hlo2graph").__version__
@@ -34,9 +35,8 @@ def write(
 ) -> Written:
     model = _model(graph, options, runtime)
     for key, text in (graph.notes | _notes(graph, options, true_types)).items():
-        model.metadata_props[key] = text.encode(
-            errors="replace"
-        ).decode()  # a path may be any bytes
+        # A path may be any bytes.
+        model.metadata_props[key] = text.encode(errors="replace").decode()
     is_beside = options.external_data or saving.weight_bytes(model) > saving.PROTO_LIMIT
     if output is not None:
         (saving.save_with_data if is_beside else saving.save)(model, output)
@@ -58,7 +58,7 @@ def boundary_types(graph: Graph) -> dict[str, DType]:
 
 def _notes(graph: Graph, options: Options, true_types: Mapping[str, DType]) -> dict[str, str]:
     notes = {
-        "hlo2graph.source": graph.notes.get("hlo2graph.source", graph.name),
+        SOURCE_NOTE: graph.notes.get(SOURCE_NOTE, graph.name),
         "hlo2graph.version": _VERSION,
         "hlo2graph.options": " ".join(options.flags()),
     }

@@ -58,8 +58,7 @@ def warn_of_nan_bits(graph: Graph, options: Options, runtime: Runtime) -> Graph:
         _warn(
             f"the program reads the bits of a float{place(reader)}. At opset {usual} every NaN "
             f"reads as the usual one, whatever its sign and payload. --opset {usual} accepts that"
-            + exact
-            * (runtime.newest_opset >= BITCAST)
+            + (exact if runtime.newest_opset >= BITCAST else "")
         )
     return graph
 

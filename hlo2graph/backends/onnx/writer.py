@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -18,19 +18,11 @@ from hlo2graph.hlo import Instruction
 from hlo2graph.hlo.dtypes import DType
 from hlo2graph.names import Namespace
 from hlo2graph.options import Options
-
-Function = TypeVar("Function", bound=Callable[..., Any])
+from hlo2graph.tables import registrar
 
 # Each takes the writer, the node, its inputs as ONNX values, and its attributes.
 SPELLINGS: dict[str, Callable[..., Any]] = {}
-
-
-def spells(*names: str) -> Callable[[Function], Function]:
-    def register(function: Function) -> Function:
-        SPELLINGS.update(dict.fromkeys(names, function))
-        return function
-
-    return register
+spells = registrar(SPELLINGS)
 
 
 class Writer:

@@ -20,7 +20,7 @@ edge [{_FONT} fontsize=9 color="#93a0b1" fontcolor="#566375" arrowsize=0.6]"""
 def dot(module: Module) -> str:
     """A node for each instruction, an edge for each operand, and a dashed one for each call."""
     labels = Labels(module)
-    ops = [op for computation in module.computations for op in computation.instructions]
+    ops = list(module.instructions())
     nodes = {op: f"n{number}" for number, op in enumerate(ops)}
     clusters = itertools.count()
 

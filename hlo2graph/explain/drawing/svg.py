@@ -34,7 +34,7 @@ class _Figure(NamedTuple):
 
 def picture(module: Module) -> str:
     diagrams = Diagrams(module)
-    calls = (op for c in module.computations for op in c.instructions if op.opcode == "call")
+    calls = (op for op in module.instructions() if op.opcode == "call")
     functions = {module.entry, *(callee for op in calls for callee in op.called)}
     parts, width, height = [], _PADDING, 0
     for computation, group in diagrams.outlines.items():

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from hlo2graph.graph import Node, Value
 from hlo2graph.graph.expansions import (  # noqa: F401
+    fma,
     fourier,
     functions,
-    fused,
     indexing,
     integers,
     layers,

@@ -42,7 +42,7 @@ def flipped_back(node: Node) -> Value | None:
 def pair(graph: Graph) -> Graph:
     """Two layers that read one sequence in opposite directions -> a bidirectional one."""
     partners: dict[Node, Node] = {}
-    for inner in [graph, *(body for node in graph.walk() for body in node.graphs)]:
+    for inner in graph.scopes():
         waiting: dict[Any, Node] = {}
         for node in (node for node in inner.nodes if node.op in LAYERS):
             key = node.op, node.inputs[0], node.inputs[2].shape, node.attrs.get("late_reset")

@@ -11,7 +11,7 @@ from hlo2graph.graph import Node, Value
 from hlo2graph.hlo.dtypes import F32
 from hlo2graph.optimize.driver import Rules, may_fuse
 from hlo2graph.optimize.fuse.gates import Affine, affine, as_rows
-from hlo2graph.optimize.loops.scans import own_values, scanned
+from hlo2graph.optimize.loops.scans import scanned
 from hlo2graph.optimize.simplify.constants import stored
 from hlo2graph.optimize.views.arithmetic import monomial, multiplied_out
 from hlo2graph.optimize.views.axes import View
@@ -38,7 +38,7 @@ def recurrent(node: Node) -> list[Value] | None:
     old, new = ([*filter(None, map(as_rows, ys))] for ys in (body.inputs[1:], body.outputs))
     if (len(old), len(new)) != (len(node.inputs), len(body.outputs)):
         return None
-    own, steps = own_values(body), dict(zip(old, new, strict=False))
+    own, steps = body.own_values(), dict(zip(old, new, strict=False))
     for cell in itertools.chain(_lstms(steps, own), _grus(steps, own)):
         new_h, *new_c = cell.states.values()
         if not set(new[: len(old)]) <= {new_h, *new_c} or set(new[len(old) :]) - {new_h}:

@@ -78,10 +78,9 @@ def _whole(a: View, b: View, like: Value) -> Value | None:
         return None
     cuts = [(z.source.attrs["starts"][-1], z.source.attrs["steps"][-1]) for z in (a, b)]
     length = a.source.shape[-1]
-    if not (cuts == [(0, 1), (half, 1)] and length == half) and (cuts, half) != (
-        [(0, 2), (1, 2)],
-        1,
-    ):
+    are_halves = cuts == [(0, 1), (half, 1)] and length == half
+    alternate = cuts == [(0, 2), (1, 2)] and half == 1
+    if not (are_halves or alternate):
         return None
     if x.shape[-1] == 2 * length:
         return g.Reshape(x, shape=like.shape)

@@ -14,7 +14,6 @@ from hlo2graph.graph.builder import is_small
 from hlo2graph.graph.rewrite import Replayer
 from hlo2graph.hlo import dtypes
 from hlo2graph.optimize.driver import Rules, context
-from hlo2graph.optimize.loops.scans import own_values
 from hlo2graph.optimize.matching import is_light, padded
 from hlo2graph.optimize.simplify.lanes import ROUND_ALIKE
 
@@ -31,7 +30,7 @@ def ahead_of_the_loop(node: Node) -> list[Value] | None:
     if not isinstance(trips, int) or trips < 2 or ahead_of_the_loop in context().running[:-1]:
         return None
     index, *carried = body.inputs
-    own, chains = own_values(body), _chains(body)
+    own, chains = body.own_values(), _chains(body)
     known, early = {index, *(carried[i] for i in chains)}, []
     for inner in body.nodes:
         varying = own.intersection(inner.inputs)
@@ -85,7 +84,7 @@ def _chains(body: Graph) -> list[int]:
 def _can_stack(node: Node, varying: set[Value], trips: int) -> bool:
     if node.op not in ROUND_ALIKE and node.op not in _MOVES:
         return False
-    if any(sizes.variables(tuple(node.attrs.values()))) or not is_light(node.output):
+    if node.has_symbolic_attrs or not is_light(node.output):
         return False
     if node.op == "Gather" and len(varying) > 1:
         return False

@@ -52,7 +52,7 @@ def count_trips(node: Node) -> list[Value] | None:
     if node.attrs["defines"]:
         return None
     steps = {i: step for i, step in enumerate(map(_step, body.inputs, body.outputs)) if step}
-    own = {*test.inputs, *(y for inner in test.nodes for y in inner.outputs)}
+    own = test.own_values()
     counters = {test.inputs[i]: (node.inputs[i], step) for i, step in steps.items()}
     parts = list(conjuncts(test.outputs[0]))
     limits = [limit for part in parts if (limit := _trips(part, counters, own)) is not None]

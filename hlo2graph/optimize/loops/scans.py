@@ -68,10 +68,6 @@ def scanned(x: Value, node: Node, own: set[Value]) -> Value | None:
     return None
 
 
-def own_values(body: Graph) -> set[Value]:
-    return {*body.inputs, *(y for node in body.nodes for y in node.outputs)}
-
-
 @outputs.on("For")
 def yield_rows(node: Node) -> list[Value] | None:
     """A carried buffer whose row i is only ever written, on trip i -> a yielded value."""
@@ -114,7 +110,7 @@ def yield_rows(node: Node) -> list[Value] | None:
 def batch_projections(node: Node) -> Sequence[Value] | None:
     """xs[i] @ w on each trip -> (xs @ w)[i]: one large product is faster than many small ones."""
     body = g.prune(node.graphs[0])
-    own = own_values(body)
+    own = body.own_values()
     products = {}
     for inner in body.nodes:
         if inner.op == "MatMul" and inner.inputs[1] not in own and may_round(inner.output):

@@ -51,7 +51,7 @@ def is_fixed_move(node: Node) -> bool:
     indices = (x for i, x in enumerate(node.inputs) if i in node.traits.indices)
     if not all(x.const is not None for x in indices):
         return False
-    if any(sizes.variables(tuple(node.attrs.values()))):
+    if node.has_symbolic_attrs:
         return False
     return all(map(is_light, (*node.inputs, node.output)))
 

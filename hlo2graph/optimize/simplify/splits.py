@@ -42,8 +42,7 @@ def merge(graph: Graph, wanted: Callable[[Cut], bool] = lambda cut: True) -> Gra
 
 def cuts_in(graph: Graph) -> list[Cut]:
     reads = Counter(graph.reads())
-    graphs = [graph, *(inner for node in graph.walk() for inner in node.graphs)]
-    return [cut for inner in graphs for cut in _cuts(inner.nodes, reads)]
+    return [cut for inner in graph.scopes() for cut in _cuts(inner.nodes, reads)]
 
 
 def _cuts(nodes: list[Node], reads: Counter[Value]) -> Iterator[Cut]:

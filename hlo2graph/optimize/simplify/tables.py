@@ -70,7 +70,7 @@ def _choice(node: Node) -> Table | None:
 def _derived(node: Node, tables: dict[Value, Table]) -> Table | None:
     if not all(x in tables or (x.const is not None and x.dtype in _TYPES) for x in node.inputs):
         return None
-    if any(sizes.variables(tuple(node.attrs.values()))):
+    if node.has_symbolic_attrs:
         return None
     operands = [tables.get(x) or Table((), np.asarray(x.const)) for x in node.inputs]
     counts = {y: n for t in operands for y, n in zip(t.choices, t.array.shape, strict=False)}

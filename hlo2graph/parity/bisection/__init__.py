@@ -89,7 +89,7 @@ def _first_wrong_pass(bench: Bench, piece: Piece) -> str:
 
 
 def _is_unbounded(module: Module) -> bool:
-    shapes = (s for x in module.computations for op in x.instructions for s in leaves(op.shape))
+    shapes = (s for op in module.instructions() for s in leaves(op.shape))
     return any(not isinstance(dim, int) and dim.bound is None for s in shapes for dim in s.dims)
 
 

@@ -104,7 +104,7 @@ def _bound(piece: Piece, module: Module, values: arrays.Arrays) -> Piece:
 
 def _holds_weights(module: Module) -> bool:
     """A large constant inside a called computation cannot be made a parameter."""
-    return any(pieces.is_weight(op) for each in module.computations for op in each.instructions)
+    return any(map(pieces.is_weight, module.instructions()))
 
 
 def _anonymous(computation: Computation, done: dict[Computation, Computation]) -> Computation:

@@ -36,7 +36,7 @@ def plain_module(
     names, given_in, given_out = Namespace(), iter(input_names), iter(output_names)
     inputs = [
         Input(names.claim(next(given_in, None) or f"arg{leaf}"), shape, leaf)
-        for leaf, shape in enumerate(leaves(tuple(p.shape for p in entry.parameters)))
+        for leaf, shape in enumerate(entry.parameter_leaves)
     ]
     outputs = [
         Output(names.claim(next(given_out, None) or f"out{leaf}"), shape, leaf)

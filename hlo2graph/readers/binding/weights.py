@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import warnings
 from collections import Counter, defaultdict
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from hlo2graph.errors import ConversionError, ConversionWarning
+from hlo2graph.files import is_path
 from hlo2graph.hlo import Input, Module, Weight, dtypes, roles
 from hlo2graph.hlo.shape import agree
 from hlo2graph.names import listing
@@ -92,12 +92,8 @@ def warn_of_partial_trees(before: Module, after: Module) -> None:
             )
 
 
-def _is_path(value: Any) -> bool:
-    return isinstance(value, str | os.PathLike)
-
-
 def _sources(weights: Any) -> list[Any]:
-    several = isinstance(weights, list | tuple) and all(map(_is_path, weights))
+    several = isinstance(weights, list | tuple) and all(map(is_path, weights))
     return list(weights) if several else [weights]
 
 
@@ -105,7 +101,7 @@ def _given(source: Any, index: Index) -> Given:
     """The arrays of one source, under the names that suit the program best."""
     readings = [
         list(trees.leaves(tree))
-        for tree in (checkpoints.read(Path(source)) if _is_path(source) else [source])
+        for tree in (checkpoints.read(Path(source)) if is_path(source) else [source])
     ]
     if any(not path for given in readings for path, _ in given):
         raise ConversionError(

@@ -11,13 +11,14 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any
 
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Size, sizes
 from hlo2graph.graph.declared import exact_sizes
 from hlo2graph.hlo import Computation, Instruction, Module, Shape, Type, format_type, leaves
 from hlo2graph.hlo.draft import reachable
+from hlo2graph.tables import registrar
 from hlo2graph.transforms.axis.alike import Alike
 from hlo2graph.transforms.axis.arrays import Arrays, as_limit
 from hlo2graph.transforms.axis.lanes import Lane, lanes
@@ -34,29 +35,15 @@ from hlo2graph.transforms.axis.values import (
     mapped,
 )
 
-Rule = TypeVar("Rule", bound=Callable[..., Any])
+# A rule takes the carrier, the instruction, and its operands, and gives its value.
 Rules = dict[str, Callable[..., Any]]
 
 RULES: Rules = {}  # by opcode or custom call: these take the place of `Carrier.carry`
 LIFTS: Rules = {}  # by opcode: `carry` for one row, or None
+carries, lifts = registrar(RULES), registrar(LIFTS)
+
 _WINDOWS = {"slice": "limits", "dynamic-slice": "sizes", "gather": "slice_sizes"}
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, StopIteration)
-
-
-def registrar(table: Rules) -> Callable[..., Callable[[Rule], Rule]]:
-    """A rule takes the carrier, the instruction, and its operands, and gives its value."""
-
-    def for_names(*names: str) -> Callable[[Rule], Rule]:
-        def register(rule: Rule) -> Rule:
-            table.update(dict.fromkeys(names, rule))
-            return rule
-
-        return register
-
-    return for_names
-
-
-carries, lifts = registrar(RULES), registrar(LIFTS)
 
 
 class Carrier:
@@ -280,9 +267,7 @@ class Carrier:
     def refusal(self, why: str, fix: str, location: str = "") -> ConversionError:
         return ConversionError(f"{self.subject}: {why}{location or self.location()}", fix)
 
-    def mixing(
-        self,
-    ) -> ConversionError:
+    def mixing(self) -> ConversionError:
         op = self.where[0] if self.where else None
         name = op.opcode if op else "program"
         return self.refusal(

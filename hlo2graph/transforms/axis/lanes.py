@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from hlo2graph.hlo import Instruction, WindowDim, leaves, opcodes
+from hlo2graph.tables import registrar
 
 
 class Lane(NamedTuple):
@@ -20,6 +21,7 @@ class Lane(NamedTuple):
 
 Rule = Callable[..., Iterable[Lane]]
 _RULES: dict[str, Rule] = {}
+_lanes_of = registrar(_RULES)
 
 ELEMENTWISE = (
     *(name for name, declared in opcodes.OPCODES.items() if declared.kind == "elementwise"),
@@ -37,14 +39,6 @@ _CALLS = {
 def lanes(op: Instruction) -> list[Lane]:
     rule = _RULES.get(op.opcode)
     return list(rule(op, **op.attributes)) if rule else []
-
-
-def _lanes_of(*names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        _RULES.update(dict.fromkeys(names, rule))
-        return rule
-
-    return register
 
 
 def _dims(x: Instruction) -> tuple[Any, ...]:

@@ -12,8 +12,9 @@ from hlo2graph.hlo import Computation, Instruction, Module, Type
 from hlo2graph.hlo.axes import manual_bodies
 from hlo2graph.hlo.draft import reachable
 from hlo2graph.hlo.dtypes import S32
+from hlo2graph.tables import registrar
 from hlo2graph.transforms.axis import EXTRA, Carrier, Value
-from hlo2graph.transforms.axis.carrier import Rules, registrar
+from hlo2graph.transforms.axis.carrier import Rules
 from hlo2graph.transforms.axis.values import array, dims_of, dtype_of
 
 RULES: Rules = {}

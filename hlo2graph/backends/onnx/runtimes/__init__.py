@@ -30,7 +30,7 @@ class Runtime:
     tuning: Sequence[Pass] = ()
 
     def plus(self, **more: Any) -> Runtime:
-        """This runtime with more entries. Its own `before`, `special` and spellings come first."""
+        """This runtime with more entries. The new `before`, `special` and spellings come first."""
         for key, new in more.items():
             if isinstance(new, list):
                 old = getattr(self, key)

@@ -15,6 +15,7 @@ from hlo2graph.backends.torch.spellings.layers import DEFAULT_EPSILON, per_axis,
 from hlo2graph.graph import Node, Value
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.tables import registrar
 
 _VIEWS = ("Transpose", "Reshape", "Flip", "Expand")
 _LONGEST_CHAIN = 8  # of views
@@ -57,6 +58,7 @@ class Reading(NamedTuple):
 
 Reader: TypeAlias = Callable[[Node], Reading | None]
 _READERS: dict[str, Reader] = {}
+_reads = registrar(_READERS)
 
 
 def readings(nodes: Sequence[Node], is_private: Callable[[Value], bool]) -> dict[Node, Reading]:
@@ -66,14 +68,6 @@ def readings(nodes: Sequence[Node], is_private: Callable[[Value], bool]) -> dict
         if reading and all(is_private(inner.output) for inner in reading.covers):
             found[node] = reading
     return found
-
-
-def _reads(*ops: str) -> Callable[[Reader], Reader]:
-    def register(reader: Reader) -> Reader:
-        _READERS.update(dict.fromkeys(ops, reader))
-        return reader
-
-    return register
 
 
 def _layout(array: np.ndarray) -> Hashable:

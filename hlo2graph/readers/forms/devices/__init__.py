@@ -57,7 +57,7 @@ def applied(module: Module, stated: Stated) -> Module:
 
 
 def _applied(module: Module, stated: Stated) -> Module:
-    ops = [op for computation in module.computations for op in computation.instructions]
+    ops = list(module.instructions())
     edges = dict(_edges(ops, stated))
     talking = [op for op in ops if op.opcode.endswith("-id") or op.attributes.keys() & _AMONG]
     mesh = _mesh(stated, edges, talking)
@@ -189,7 +189,7 @@ def _taking_whole_arrays(module: Module, mesh: Mesh) -> Module:
     result = draft.add("call", module.entry.root.shape, *shards, to_apply=module.entry)
     joined = edge(TO_WHOLE[0], mesh.outputs)(result, whole(result.shape, iter(mesh.outputs)))
     entry = draft.finish([joined])
-    taken, given = list(leaves(tuple(p.shape for p in entry.parameters))), leaves(joined.shape)
+    taken, given = entry.parameter_leaves, leaves(joined.shape)
     return replace(
         module,
         mesh=mesh,

@@ -14,9 +14,11 @@ from hlo2graph.hlo import dtypes
 from hlo2graph.readers.forms.saved_model.call import call_module
 from hlo2graph.readers.forms.saved_model.signature import Node
 from hlo2graph.readers.forms.saved_model.writer import Size, Tensor, Writer, array
+from hlo2graph.tables import registrar
 
 Rule = Callable[..., Tensor | list[Tensor]]
 RULES: dict[str, Rule] = {"XlaCallModule": call_module}
+converts = registrar(RULES)
 
 _LARGEST_INLINE = 1024  # elements; a larger constant is a weight
 
@@ -67,14 +69,6 @@ _REDUCTIONS = {
     "Prod": "multiply",
     "Sum": "add",
 }
-
-
-def converts(*names: str) -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
-        RULES.update(dict.fromkeys(names, rule))
-        return rule
-
-    return register
 
 
 def _only(node: Node, **supported: Any) -> None:

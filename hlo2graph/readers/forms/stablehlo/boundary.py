@@ -15,9 +15,8 @@ from hlo2graph.xla.mlir_records import Op, Program, Value
 _NAME_ATTRIBUTES = ("jax.arg_info", "jax.result_info", "jax.global_constant")
 _TF_NAME_ATTRIBUTES = ("tf_saved_model.index_path", "tf._user_specified_name")
 _PLACEHOLDER = re.compile(r"^(XLA_Args|(p|arg|Arg_|arg_tuple)\d*\.\d+)$")  # XLA's, not the user's
-_ARGUMENT = re.compile(
-    rb'"(?:[^"\\]|\\.)*+"|//[^\n]*|%([\w$.-]+)\s*:'
-)  # not in a string or comment
+# An argument that is not in a string or a comment.
+_ARGUMENT = re.compile(rb'"(?:[^"\\]|\\.)*+"|//[^\n]*|%([\w$.-]+)\s*:')
 # How JAX's shape assertions tell which expression a dimension has. {0} is the second operand.
 _SPECIFICATIONS = (
     re.compile(r"from specification '(?P<name>[^']+)' for dimension .*? \(= \{(?P<at>\d+)}\)"),
