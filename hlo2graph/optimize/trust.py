@@ -53,8 +53,9 @@ def _given(graph: Graph) -> set[Value]:
     for node in graph.walk():
         if node.op == "Where":
             match node.inputs:
-                case [Value("Less", [i, _]), Value("Add", [j, _]), k] if i is j is k and i in found:
-                    found.add(node.output)
+                case [Value("Less", [i, zero]), Value("Add", [j, _]), k] if i is j is k:
+                    if i in found and set(_known(zero)) == {0}:
+                        found.add(node.output)
         elif (node.traits.moves or node.op == "Cast") and found.issuperset(_copied_from(node)):
             found.update(y for y in node.outputs if dtypes.is_integer(y.dtype))
     return found

@@ -41,6 +41,7 @@ def test_trusted_inputs_get_the_plain_op(function, ops):
         lambda x, i: jnp.nan_to_num(jnp.log(x)),
         lambda x, i: [x.at[i, i * 3].get(mode=mode, fill_value=-1) for mode in ("clip", "fill")],
         lambda x, i: x.at[i, i * 4].add(100.0),
+        lambda x, i: x[lax.select(i < 3, i + 9, i)],
         lambda x, i: jnp.take(x, jnp.pad(i, 1, constant_values=9), axis=0),
     ],
 )
