@@ -17,8 +17,7 @@ def integer_product(a: Value, b: Value) -> Value:
     """In f32, by parts whose sums it holds, as for 8-bit weights; or else term by term."""
     terms, step = a.shape[-1], WHOLE_IN_F32 // max(magnitude(a) * magnitude(b), 1)
     if not isinstance(terms, int) or terms > step * _MOST_PARTS:
-        products = g.unsqueeze(a, a.rank) * g.unsqueeze(b, b.rank - 2)
-        return g.ReduceSum(products, axes=[products.rank - 2])
+        return term_by_term(a, b)
 
     def part(start: int) -> Value:
         stop = min(start + step, terms)
@@ -27,3 +26,9 @@ def integer_product(a: Value, b: Value) -> Value:
         return g.cast(y, a.dtype)
 
     return functools.reduce(g.Add, map(part, range(0, terms, step)))
+
+
+def term_by_term(a: Value, b: Value) -> Value:
+    """`a @ b` as the sum of an array that holds every product."""
+    products = g.unsqueeze(a, a.rank) * g.unsqueeze(b, b.rank - 2)
+    return g.ReduceSum(products, axes=[products.rank - 2])

@@ -22,6 +22,7 @@ from hlo2graph.hlo.module import SOURCE_NOTE
 from hlo2graph.options import Options
 
 _VERSION = importlib.import_module("hlo2graph").__version__
+OPTIONS = "hlo2graph.options"  # the metadata that gives the flags of the conversion
 TYPES = "hlo2graph.types"  # the metadata that gives the true type of each widened input or output
 
 
@@ -60,7 +61,7 @@ def _notes(graph: Graph, options: Options, true_types: Mapping[str, DType]) -> d
     notes = {
         SOURCE_NOTE: graph.notes.get(SOURCE_NOTE, graph.name),
         "hlo2graph.version": _VERSION,
-        "hlo2graph.options": " ".join(options.flags()),
+        OPTIONS: " ".join(options.flags()),
     }
     widened = {
         name: true.name

@@ -8,6 +8,8 @@ from functools import partial
 
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import table, widen
+from hlo2graph.backends.legalize.loops import yields_in_buffers
+from hlo2graph.backends.legalize.products import term_by_term
 from hlo2graph.backends.target import Target, Write, no_writer
 from hlo2graph.backends.tensorflow import kernels, ranks
 from hlo2graph.backends.tensorflow.layout import channels_last
@@ -63,7 +65,8 @@ def target(graph: Graph, options: Options, write: Write = no_writer) -> Target:
 
 def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
     if node.op == "For" and len(node.outputs) > len(node.inputs):
-        return _filling_buffers(node)
+        # TensorFlow would stack a scan's rows in a list, which the converter takes only if static.
+        return yields_in_buffers(node)
     if node.op in ("Relu", "Clip") and _is_product_of_activations(x := node.inputs[0]):
         low, *high = node.inputs[1:] or [0]  # the converter would fuse the clamp, and then lose it
         y = g.Where(x >= low, x, g.Where(g.IsNaN(x), x, low))
@@ -80,14 +83,9 @@ def special(node: Node, strict: bool) -> Value | Sequence[Value] | None:
     if node.attrs.get("reduction") in ("Mul", "Max", "Min") and node.output.dtype == S64:
         return expand(node)
     if node.op == "MatMul" and dtypes.is_integer(node.output.dtype):
-        a, b = node.inputs
-        terms = g.unsqueeze(a, a.rank) * g.unsqueeze(b, b.rank - 2)
-        return g.ReduceSum(terms, axes=[terms.rank - 2])
-    is_pool, is_dilated = (
-        node.op.endswith("Pool"),
-        max(node.attrs.get("dilations", [1]), default=1) > 1,
-    )
-    if (is_pool or is_dilated) and node.output.rank == 5:
+        return term_by_term(*node.inputs)
+    is_dilated = max(node.attrs.get("dilations", [1]), default=1) > 1
+    if (node.op.endswith("Pool") or is_dilated) and node.output.rank == 5:
         return expand(node)
     found = kernels.special(node, strict)
     return ranks.lower_rank_for_tflite(node) if found is None else found
@@ -108,20 +106,6 @@ def _complex_outputs_as_pairs(graph: Graph) -> Graph:
 
     is_needed = any(y.op == "Complex" for y in graph.outputs)
     return g.rebuild(graph, graph.inputs, run) if is_needed else graph
-
-
-def _filling_buffers(loop: Node) -> list[Value]:
-    """TensorFlow would stack a scan's rows in a list, which the converter takes only if static."""
-    kept = len(loop.inputs)
-
-    def step(i: Value, *carried: Value) -> list[Value]:
-        results = g.inline(loop.graphs[0], i, *carried[:kept])
-        rows = zip(carried[kept:], results[kept:], strict=True)
-        filled = (g.DynamicUpdateSlice(x, g.unsqueeze(row, 0), i, axes=(0,)) for x, row in rows)
-        return [*results[:kept], *filled]
-
-    buffers = [g.full(y.shape, 0, y.dtype) for y in loop.outputs[kept:]]
-    return g.for_loop(loop.attrs["trips"], step, [*loop.inputs, *buffers])
 
 
 def without_u64(graph: Graph) -> Graph:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import onnx
 
+from hlo2graph.backends.onnx.model import OPTIONS
 from hlo2graph.backends.runner import Arrays, Runner, declared
 from hlo2graph.hlo import Shape
 
@@ -20,7 +21,7 @@ def metadata(model: onnx.ModelProto) -> dict[str, str]:
 
 
 def trusts_inputs(notes: Mapping[str, str]) -> bool:
-    return "--trust-inputs" in notes.get("hlo2graph.options", "").split()
+    return "--trust-inputs" in notes.get(OPTIONS, "").split()
 
 
 def runner(

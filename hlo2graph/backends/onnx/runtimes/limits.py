@@ -1,13 +1,10 @@
-"""What OpenVINO and TensorRT both lack: float64, and loops whose values change shape."""
+"""How OpenVINO and TensorRT refuse what they lack, such as float64."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from hlo2graph import graph as g
 from hlo2graph.backends.legalize import place
 from hlo2graph.errors import ConversionError
-from hlo2graph.graph import Graph, Node, Value
+from hlo2graph.graph import Graph, Node
 from hlo2graph.hlo.dtypes import F32, F64
 
 _IN_32_BITS = "export the program with 32-bit types, or use --runtime onnxruntime"
@@ -31,24 +28,3 @@ def without_f64(graph: Graph, runtime: str) -> Graph:
         if y.dtype == F64:
             raise refusal(runtime, y.node, reason, _IN_32_BITS)
     return graph
-
-
-def yields_in_buffers(node: Node) -> Sequence[Value]:
-    """A `For` that writes what it yields into arrays that it carries."""
-    (body,), count = node.graphs, len(node.inputs)
-
-    def step(i: Value, *carried: Value) -> list[Value]:
-        results = g.inline(body, i, *carried[:count])
-        pairs = zip(carried[count:], results[count:], strict=True)
-        return [
-            *results[:count],
-            *(g.DynamicUpdateSlice(rows, g.unsqueeze(y, 0), i, axes=(0,)) for rows, y in pairs),
-        ]
-
-    buffers = [g.full(y.shape, 0, y.dtype) for y in node.outputs[count:]]
-    return g.for_loop(node.attrs["trips"], step, [*node.inputs, *buffers])
-
-
-def yields_at_run_time(node: Node) -> bool:
-    """Whether a `For` stacks a number of values that is not known before it runs."""
-    return len(node.outputs) > len(node.inputs) and not isinstance(node.attrs["trips"], int)

@@ -11,6 +11,7 @@ import onnx_ir as ir
 
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import carry, data_type, table
+from hlo2graph.backends.legalize.loops import yields_in_buffers
 from hlo2graph.backends.legalize.products import integer_product
 from hlo2graph.backends.onnx import spellings
 from hlo2graph.backends.onnx.runtimes import limits
@@ -47,8 +48,8 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             raise limits.refusal(_NAME, node, "the values of a loop cannot change their shapes")
         case "TopK" if isinstance(k := node.attrs["k"], int) and k > _LONGEST_TOP_K:
             raise limits.refusal(_NAME, node, f"it sorts at most {_LONGEST_TOP_K:,} elements")
-        case "For" if limits.yields_at_run_time(node):
-            return limits.yields_in_buffers(node)
+        case "For" if _yields_at_run_time(node):
+            return yields_in_buffers(node)
         case "MatMul" if is_integer:
             return integer_product(*node.inputs)
         case "ShiftRight":  # a division that rounds down
@@ -65,6 +66,11 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
         case "MaxPool" | "AveragePool" if node.output.rank == 3:
             return _on_two_axes(node)
     return None
+
+
+def _yields_at_run_time(loop: Node) -> bool:
+    """Whether it stacks a number of values that is not known before it runs."""
+    return len(loop.outputs) > len(loop.inputs) and not isinstance(loop.attrs["trips"], int)
 
 
 def _on_two_axes(pool: Node) -> Value:
