@@ -24,7 +24,9 @@ def as_module(source, *inputs, **load_options):
         import jax
 
         with jax.enable_x64(any(_is_64_bit(np.asarray(x).dtype) for x in inputs)):
-            source = jax.jit(source, keep_unused=True).lower(*inputs).as_text()
+            lowered = jax.jit(source, keep_unused=True).lower(*inputs)
+        text = lowered.as_text()
+        source = lowered if "jax.const" in text else text  # newer JAX leaves such arrays out of it
     if isinstance(source, str) and "{" in source:
         source = source.encode()
     return readers.load(source, **load_options)

@@ -123,8 +123,8 @@ NEAR_MISSES = {
 def test_becomes_one_operator(ops, name):
     operator, function = FIRES[name]
     counts = ops(function, X, opset=23)
-    if name.endswith("logsumexp"):  # beside it is the check for a row that holds +inf
-        assert counts[operator] == 1 and counts.keys().isdisjoint({"Exp", "Log", "ReduceSum"})
+    if name.endswith("logsumexp"):  # beside it is the check for +inf, whose NaN guard is a sum
+        assert counts[operator] == 1 and counts.keys().isdisjoint({"Exp", "Log"})
     else:
         assert counts == {operator: 1}
 
