@@ -16,7 +16,7 @@ from hlo2graph.graph.evaluate import SMALL
 from hlo2graph.graph.needs import Need, is_coarse
 from hlo2graph.graph.sizes import Sizes
 from hlo2graph.hlo.dtypes import F16
-from hlo2graph.optimize.driver import gave_up, is_kept, is_private, tolerates
+from hlo2graph.optimize.driver import context, gave_up, is_kept, is_private, tolerates
 from hlo2graph.optimize.simplify.constants import without_repeats
 from hlo2graph.optimize.views.axes import View, unmoved
 
@@ -127,6 +127,8 @@ def _uncast(x: Value) -> Value:
 
 def may_scale(weights: np.ndarray, y: Value) -> bool:
     """Whether the factor of a layer's result `y` may go into its weights, which rounds them."""
+    if context().settings.keep_constants and without_repeats(weights).size > 1:
+        return True  # checkpoints hold them with the factor. Equal weights are not stored.
     return tolerates(y, Need.SAME | Need.EXACT if is_coarse(weights) else Need.SAME)
 
 

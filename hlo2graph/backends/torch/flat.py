@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 
 from hlo2graph.backends.torch import literals, source
 from hlo2graph.backends.torch.forward import Forward
 from hlo2graph.backends.torch.members import BATCH_NORM, Member, Tree
 from hlo2graph.backends.torch.naming.layer_aliases import Sections
-from hlo2graph.backends.torch.naming.parameters import Roles
+from hlo2graph.backends.torch.naming.parameters import Roles, is_in_factorisation
 from hlo2graph.backends.torch.python.expressions import call
 from hlo2graph.backends.torch.python.names import is_plain, quoted
 from hlo2graph.graph import Graph
 from hlo2graph.hlo import dtypes
+
+_NAMELESS = re.compile(r"constant(_\d+)?")
 
 
 class Weights(Tree):
@@ -37,8 +41,12 @@ def holding_modules(graph: Graph) -> source.Folder:
     functions = source.functions(Forward(graph, sections), "forward", rolled=sections.rolled)
     members = weights.root.members.items()
     body = [source.assignment(name, _declaration(member)) for name, member in members]
+    arrays, constants = weights.arrays(), {}
+    if any(map(is_in_factorisation, graph.walk())):  # version 0.1 had other tables for these
+        constants = {key: array for key, array in arrays.items() if _NAMELESS.fullmatch(key)}
+        body.append("self.register_load_state_dict_pre_hook(take_older_tables)")
     model = source.module_class("Model", [], body, functions)
-    return source.Folder(source.whole_file(graph, [model], len(weights.places)), weights.arrays())
+    return source.Folder(source.whole_file(graph, [model], len(arrays)), arrays, constants)
 
 
 def _is_stack(group: Member) -> bool:

@@ -36,8 +36,37 @@ def buffer(*shape: int, dtype: torch.dtype = torch.float32) -> nn.Buffer:
 
 
 def read_constants() -> dict[str, Tensor]:
-    """The tables that the model needs and that are no part of its `state_dict`."""
+    """The tables that the model needs and that a checkpoint may lack."""
     return load_file(Path(__file__).with_name("constants.safetensors"))
+
+
+def take_older_tables(model: nn.Module, state: dict[str, Tensor], prefix: str, *_: object) -> None:
+    """Lets in a checkpoint of hlo2graph 0.1, whose factorisations had other masks and indices.
+
+    Those shift the numbers of the other constants, so none of these is loaded by its key.
+    """
+    tables = (torch.bool, torch.int64)
+
+    def constants(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+        stem = prefix + "constant"
+        return {key: x for key, x in tensors.items() if key.rstrip("_0123456789") == stem}
+
+    def layout(tensors: dict[str, Tensor]) -> dict[str, object]:
+        return {key: (x.shape, x.dtype in tables) for key, x in tensors.items()}
+
+    given, wanted = constants(state), constants(model.state_dict(prefix=prefix))
+    if layout(given) == layout(wanted):
+        return
+    own = {prefix + key: x for key, x in read_constants().items()} if wanted else {}
+    for key, x in given.items():
+        alike = (y for y in own.values() if (y.shape, y.dtype) == (x.shape, x.dtype))
+        if x.dtype not in tables and not any(y.allclose(x.cpu(), 0, 0, True) for y in alike):
+            raise RuntimeError(
+                f"the checkpoint numbers its constants in another way, and its {key} is none of"
+                " the model's: leave out all its `constant` keys to keep the model's own"
+            )
+        del state[key]
+    state.update(own)
 
 
 class MixedLinear(nn.Linear):

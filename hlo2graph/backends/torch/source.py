@@ -23,7 +23,7 @@ from hlo2graph.graph import Graph, Value, sizes
 WEIGHTS_FILE = "weights.safetensors"
 CONSTANTS_FILE = "constants.safetensors"
 _GLOBALS = {"torch", "nn", "F", "Tensor", "Path", "Model", "load", "load_file"}
-_GLOBAL_IN_USE = re.compile(rf"{STRING}|(?<![\w.])(\w+)[.(]")
+_GLOBAL_IN_USE = re.compile(rf"{STRING}|(?<![\w.])(\w+(?=[.(])|(?<=_hook\()\w+)")
 _LOAD = '''\
 def load(device: torch.device | str = "cpu") -> Model:
     """The model, with the weights that lie beside this file."""
@@ -42,7 +42,7 @@ _MANY = 2000  # tensors
 class Folder:
     source: str
     weights: dict[str, np.ndarray]  # the `state_dict`
-    constants: dict[str, np.ndarray] = field(default_factory=dict)  # the tensors outside it
+    constants: dict[str, np.ndarray] = field(default_factory=dict)  # what a checkpoint may lack
 
 
 def module_class(
@@ -88,8 +88,9 @@ def reserved() -> set[str]:
 def whole_file(graph: Graph, classes: Sequence[str], tensors: int) -> str:
     model = "\n\n\n".join(classes)
     used = set(_GLOBAL_IN_USE.findall(model))
+    for name, text in reversed(_helpers().items()):  # a helper may call those above it
+        used.update(_GLOBAL_IN_USE.findall(text) if name in used else ())
     helpers = [text for name, text in _helpers().items() if name in used]
-    used.update(*map(_GLOBAL_IN_USE.findall, helpers))
     imports = [
         "from pathlib import Path",
         "",

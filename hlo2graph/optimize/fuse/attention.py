@@ -108,13 +108,16 @@ def _query_and_key(scores: View) -> tuple[float, View, View] | None:
     factors = sorted(scores.factors(), key=lambda x: keys not in x.constant_axes)
     if not factors or not _has_heads(scores.source) or keys not in factors[0].constant_axes:
         return None
-    (first, query), (second, key) = map(_unscaled, factors)
+    (first, query), (second, key) = (_unscaled(x, scores.source) for x in factors)
     return first * second, query.taken([*range(keys), keys + 1]), key
 
 
-def _unscaled(x: View) -> tuple[float, View]:
-    found = 1.0, x
-    for factor, inner in multiples(x) if may_round(x.source) else ():
+def _unscaled(x: View, product: Value) -> tuple[float, View]:
+    found, readings = (1.0, x), list(multiples(x)) if may_round(x.source) else []
+    if context().settings.keep_constants:  # checkpoints hold the other numbers in the weights
+        is_whole = sizes.product(x.source.shape) in [sizes.product(z.shape) for z in product.inputs]
+        del readings[1 + is_whole :]
+    for factor, inner in readings:
         if factor > 0:
             found = factor, inner
         if not inner.is_private:
@@ -138,6 +141,8 @@ def _heads(steps: list[Step], query: View, key: View, value: View) -> Heads | No
         return any(i not in axes for axes in still[3:]), size if isinstance(size, int) else 1e18, i
 
     positions = sorted(shared, key=as_positions)[-1:]
+    if context().settings.keep_constants and query.shape[-2] == 1:
+        positions = []  # a stored mask has one row
     group = [i for i in shared if i not in positions]
     count, *lengths = (sizes.product([digits[i] for i in part]) for part in (own, group, positions))
     written = next((step.view.source.shape for step in steps if step.view.source.rank > 3), (1,))
@@ -162,8 +167,8 @@ def _fused(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Val
     is_grouped = group != 1 and any(
         step.view.source.rank > 4 or step.view.is_reordered for step in steps
     )
-    if context().settings.keep_constants and (cap or is_grouped):
-        return None  # the mask would get another shape
+    if context().settings.keep_constants and (cap or is_grouped or _is_turned(steps)):
+        return None  # the mask would get another shape, or the weights would lose the scale
     views = [factors[0], *(step.mask for step in maskings), *blanks]
     found = [y for x in views if (y := heads.arranged(x, lead, rank))]
     key, value = (_for_each_head(heads, x) for x in factors[1:])
@@ -176,6 +181,14 @@ def _fused(heads: Heads, steps: list[Step], scale: float, *factors: View) -> Val
     asked, key, value = (g.cast(x, dtype) for x in (query.whole(), key, value))
     result = masks.attend(asked, key, value, maskings, scale=scale * outer, cap=cap)
     return g.Where(arranged[-1].value(), 0, result) if blanks and result is not None else result
+
+
+def _is_turned(steps: list[Step]) -> bool:
+    """Whether the scores are transposed on their way, by more than a swap of the two factors."""
+    scores = steps[-1].scores
+    *stack, rows, keys = range(len(scores.shape))
+    is_moved = scores.is_reordered and scores.taken([*stack, keys, rows]).is_reordered
+    return is_moved or any(step.view.is_reordered for step in steps)
 
 
 def _read(steps: list[Step]) -> tuple[float, float, list[Masking], list[View]] | None:

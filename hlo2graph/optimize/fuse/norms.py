@@ -47,6 +47,8 @@ def layer_norm(node: Node) -> Value | None:
             continue  # the scale of a group would get another shape
         variance = summed(bottom)
         for factor, rest in top.each() if _is_epsilon(variance.number) else ():
+            if context().settings.keep_constants and not _is_plain(variance, rest):
+                continue  # the scale would get another name
             if not (y := factor.reshaped(shape)):
                 continue
             if (x := _uncentred(y, axes)) and _is_variance(variance.terms, x, y, axes):
@@ -60,6 +62,11 @@ def layer_norm(node: Node) -> Value | None:
                     return None
                 return rest.times(g.cast(g.Reshape(result, shape=root.shape), root.dtype))
     return None
+
+
+def _is_plain(variance: Sum, scale: Product) -> bool:
+    """Whether the squares are summed as they are, and the scale is a number or else an array."""
+    return _shrinking(variance.terms) == 1 and (scale.number == 1 or not scale.factors)
 
 
 def _normalized(op: str, x: View, axes: Ints, variance: Sum, like: Value) -> Value | None:
@@ -223,13 +230,14 @@ def scale_and_bias(node: Node) -> Value | None:
         if norm.op not in _NORMS or len(norm.inputs) > 2 or not is_private(norm):
             continue
         (x, scale), shape = norm.inputs, norm.inputs[1].shape
-        if node.op != "Add" and is_moderate(factor := number(other) or 0, x):
+        takes_numbers = node.op != "Add" and not context().settings.keep_constants
+        if takes_numbers and is_moderate(factor := number(other) or 0, x):
             scale = scale * factor if node.op == "Mul" else scale / factor
             return g.OPS[norm.op](x, scale, **norm.attrs)
         if other.rank > x.rank or padded(other.shape, x.rank) != padded(shape, x.rank):
             continue
         other = g.Reshape(other, shape=shape)
-        if node.op == "Mul" and (factor := number(scale) or 0):
+        if node.op == "Mul" and (factor := number(scale) or 0) and (takes_numbers or factor == 1):
             return g.OPS[norm.op](x, other if factor == 1 else other * factor, **norm.attrs)
         if node.op == "Add" and norm.op == "LayerNormalization":
             return g.LayerNormalization(x, scale, other, **norm.attrs)

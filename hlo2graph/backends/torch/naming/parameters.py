@@ -31,6 +31,7 @@ _LAYERS = {
     "BatchNormalization": ("batch_norm", "", "weight", "bias", "running_mean", "running_var"),
     "Gather": ("embedding", "weight"),
 }
+_FACTORISATIONS = re.compile(r"cholesky|lapack_\w+|\w+solver_\w+|Qr|Eigh|LuDecomposition")
 # What the frameworks put into an op's name, as against the scopes that the user named.
 _MACHINERY = re.compile(
     r".*[()>].*|while|body|cond|branch_\d+.*|scan|closed_call|checkpoint|remat\d*|pjit|main"
@@ -75,6 +76,11 @@ def dotted(name: str) -> str:
 
 def may_train(name: str) -> bool:
     return not _UNTRAINED.search(name)
+
+
+def is_in_factorisation(node: Node) -> bool:
+    op = node.origin
+    return bool(op and _FACTORISATIONS.fullmatch(op.attributes.get("target", op.opcode)))
 
 
 def viewed(x: Value) -> Value:
@@ -124,6 +130,8 @@ class Roles:
             self._statistics.update(inputs[3:])
         fresh = [x for x in inputs if x in self._unnamed and dtypes.is_float(x.dtype)]
         if not (fresh := [x for x in fresh if x not in self._paths]):
+            return
+        if node.op == "Gather" and is_in_factorisation(node):  # its table is no embedding
             return
         if node.op in _LAYERS:
             layer, *parts = _LAYERS[node.op]
