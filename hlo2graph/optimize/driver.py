@@ -29,7 +29,7 @@ _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Neg", "Reciprocal", "Pow", *_MOVES}
 class Settings:
     strict: bool = False  # NaN and the infinities must go exactly where they go in XLA
     keep_weights: bool = False  # named constants will be trained, so they stay as they are
-    keep_constants: bool = False  # checkpoints hold the others too, so no new rule may change them
+    keep_constants: bool = False  # checkpoints hold the others too, so they must keep their keys
     round_halves: bool = True  # f16 and bf16 must round after each step of the source
     has: Callable[[str], bool] = lambda op: True  # whether the target has a kernel for an op
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterator
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 import ml_dtypes
 import numpy as np
@@ -57,7 +57,11 @@ def is_moderate(factor: float, like: Value) -> bool:
     return 1 / limit <= abs(factor) <= limit
 
 
-def either(x: Value | Node, op: str) -> Iterator[tuple[Value, Value]]:
+@overload
+def either(x: Value | Node, op: str) -> Iterator[tuple[Value, Value]]: ...
+@overload
+def either(x: View, op: str) -> Iterator[tuple[View, View]]: ...
+def either(x: Value | Node | View, op: str) -> Iterator[tuple[Any, Any]]:
     """The operands of a commutative op in both orders, if `x` is that op."""
     if x.op == op:
         a, b = x.inputs

@@ -4,13 +4,11 @@ from __future__ import annotations
 
 import re
 
-import numpy as np
-
 from hlo2graph.backends.torch import literals, source
 from hlo2graph.backends.torch.forward import Forward
 from hlo2graph.backends.torch.members import BATCH_NORM, Member, Tree
 from hlo2graph.backends.torch.naming.layer_aliases import Sections
-from hlo2graph.backends.torch.naming.parameters import Roles, is_in_factorisation
+from hlo2graph.backends.torch.naming.parameters import Roles, is_in_factorisation, is_stored
 from hlo2graph.backends.torch.python.expressions import call
 from hlo2graph.backends.torch.python.names import is_plain, quoted
 from hlo2graph.graph import Graph
@@ -22,9 +20,7 @@ _NAMELESS = re.compile(r"constant(_\d+)?")
 class Weights(Tree):
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        stored = [
-            x for x in graph.constants() if x.name or not literals.is_literal(np.asarray(x.const))
-        ]
+        stored = list(filter(is_stored, graph.constants()))
         roles = Roles(graph, stored)
         for x in sorted(stored, key=lambda x: not x.name):  # given names have the first claim
             self.store(x, roles.name(x), roles.is_trained(x))

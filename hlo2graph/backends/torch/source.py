@@ -19,6 +19,7 @@ from hlo2graph.backends.torch.python.printer import Printer
 from hlo2graph.backends.torch.python.statements import Method
 from hlo2graph.backends.torch.python.wrapping import INDENT, LINE, STRING, wrapped
 from hlo2graph.graph import Graph, Value, sizes
+from hlo2graph.hlo.module import SOURCE_NOTE
 
 WEIGHTS_FILE = "weights.safetensors"
 CONSTANTS_FILE = "constants.safetensors"
@@ -100,7 +101,7 @@ def whole_file(graph: Graph, classes: Sequence[str], tensors: int) -> str:
         "from torch import Tensor, nn" if graph.inputs or graph.outputs else "from torch import nn",
     ]
     title = f'"""{identifier(graph.name, "A program")}, converted from XLA by hlo2graph."""'
-    said = (f"{key}: {text}" for key, text in graph.notes.items() if key != "hlo2graph.source")
+    said = (f"{key}: {text}" for key, text in graph.notes.items() if key != SOURCE_NOTE)
     notes = [f"# {line}" for note in said for line in _comment(note)]
     head = "\n".join([title, "", *notes, *[""] * bool(notes), *imports])
     load = _LOAD.format(file=WEIGHTS_FILE, fill=_FILL_MANY if tensors > _MANY else _FILL)

@@ -11,7 +11,7 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value
 from hlo2graph.hlo.dtypes import F64
 from hlo2graph.optimize.driver import Rules, may_fuse
-from hlo2graph.optimize.matching import is_close, is_enclosed, multiples, number
+from hlo2graph.optimize.matching import either, is_close, is_enclosed, multiples, number
 from hlo2graph.optimize.views.arithmetic import product, summed
 from hlo2graph.optimize.views.axes import View
 
@@ -91,7 +91,7 @@ def _choice(y: View) -> tuple[View, float, View, View] | None:
 
 def _negative_part(y: View) -> View | None:
     """`x`, if `y` is Min(x, 0)."""
-    for x, zero in (y.inputs, y.inputs[::-1]) if y.op == "Min" else ():
+    for x, zero in either(y, "Min"):
         if number(zero) == 0:
             return x
     match _choice(y):
@@ -112,7 +112,7 @@ def _sides(y: View) -> Iterator[tuple[View, float, float, View, bool]]:
     match _choice(y):
         case x, 0, above, below if slope := _multiple(above, x):
             yield x, slope, 1, below, True
-    for x, other in (y.inputs, y.inputs[::-1]) if y.op == "Max" else ():
+    for x, other in either(y, "Max"):
         if 0 < (_multiple(other, x) or 0) < 1:
             yield x, 1, 1, other, True
     if y.op in ("Add", "Sub"):
@@ -178,7 +178,7 @@ def _exponent(y: View) -> View | None:
 def _softened(y: View, depth: int = 3) -> View | None:
     """`x`, if `y` is its Softplus, in any of the forms that keep e^x from overflowing."""
     if y.op != "Where":
-        for relu, rest in (y.inputs, y.inputs[::-1]) if y.op == "Add" else ():
+        for relu, rest in either(y, "Add"):
             for factor, z in multiples(inner) if (inner := _exponent(rest)) else ():
                 if factor == -1 and (relu.op, z.op) == ("Relu", "Abs") and z.inputs == relu.inputs:
                     return z.inputs[0]

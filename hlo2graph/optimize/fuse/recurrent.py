@@ -12,6 +12,7 @@ from hlo2graph.hlo.dtypes import F32
 from hlo2graph.optimize.driver import Rules, may_fuse
 from hlo2graph.optimize.fuse.gates import Affine, affine, as_rows
 from hlo2graph.optimize.loops.scans import scanned
+from hlo2graph.optimize.matching import either
 from hlo2graph.optimize.simplify.constants import stored
 from hlo2graph.optimize.views.arithmetic import monomial, multiplied_out
 from hlo2graph.optimize.views.axes import View
@@ -113,8 +114,7 @@ def _candidates(
 
 def _gated(y: View) -> list[tuple[View, View]]:
     """Each way to read `y` as `sigmoid(gate) * other`."""
-    pairs = (y.inputs, y.inputs[::-1]) if y.op == "Mul" else ()
-    return [(gate.inputs[0], other) for gate, other in pairs if gate.op == "Sigmoid"]
+    return [(gate.inputs[0], other) for gate, other in either(y, "Mul") if gate.op == "Sigmoid"]
 
 
 def _fused(cell: Cell, node: Node, own: set[Value], initial: list[Value]) -> Sequence[Value] | None:

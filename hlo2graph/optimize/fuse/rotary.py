@@ -10,7 +10,7 @@ from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.graph.sizes import Sizes
 from hlo2graph.optimize.driver import Rules, gave_up, is_private, may_fuse
-from hlo2graph.optimize.matching import multiples
+from hlo2graph.optimize.matching import either, multiples
 from hlo2graph.optimize.simplify.constants import known
 from hlo2graph.optimize.views.axes import View, unmoved
 
@@ -63,8 +63,8 @@ def _joins_halves(y: Value) -> bool:
     return is_pair and y.inputs[0].shape == y.inputs[1].shape and isinstance(y.shape[-1], int)
 
 
-def _factors(y: View) -> list[tuple[View, ...]]:
-    return [y.inputs, y.inputs[::-1]] if y.op == "Mul" and y.is_private else []
+def _factors(y: View) -> list[tuple[View, View]]:
+    return list(either(y, "Mul")) if y.is_private else []
 
 
 def _whole(a: View, b: View, like: Value) -> Value | None:

@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from hlo2graph.backends.torch import literals
 from hlo2graph.backends.torch.layers import kinds
 from hlo2graph.backends.torch.layers.declarations import text
 from hlo2graph.backends.torch.layers.keys import TorchKeys
 from hlo2graph.backends.torch.layers.kinds import Reading
-from hlo2graph.backends.torch.naming.parameters import viewed
+from hlo2graph.backends.torch.naming.parameters import is_additive_mask, is_stored, viewed
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.hlo import dtypes
 
@@ -47,7 +46,7 @@ class Uses:
             for x in node.inputs:
                 self.readers[x].append(node)
         self._reads, self._keys = Counter(graph.reads()), keys
-        self.stored = [x for x in graph.constants() if _is_stored(x)]
+        self.stored = [x for x in graph.constants() if is_stored(x)]
         self.is_named = any(x.name and dtypes.is_float(x.dtype) for x in self.stored)
         kernels = {viewed(n.inputs[1]) for n in self.nodes if n.op in _KERNELS}
         floats = [x for x in graph.inputs if dtypes.is_float(x.dtype)]
@@ -122,7 +121,7 @@ class Uses:
             return not self.unbound and all(n.op != "Cast" for n in self.readers[node.output])
         if reading.kind == "embedding" and _is_of_angles(views["weight"].source):
             return False
-        return reading.kind == "norm" or _is_stored(views["weight"].source)
+        return reading.kind == "norm" or is_stored(views["weight"].source)
 
     def _in_order(self) -> Iterator[Use]:
         layers = {use for use, _ in self.calls.values()}
@@ -155,8 +154,7 @@ class Uses:
         if not dtypes.is_float(x.dtype) or not is_after_a_layer:
             return False
         is_vector = sum(size != 1 for size in x.shape) == 1
-        # An additive mask holds an infinity, or a number that stands for one.
-        is_mask = float(np.asarray(x.const).min()) <= -1e4
+        is_mask = is_additive_mask(np.asarray(x.const))
         is_read_as_one = node.op in _ARITHMETIC or node.op.endswith("Normalization")
         return is_read_as_one and (is_vector or readers == 1) and not is_mask
 
@@ -168,10 +166,6 @@ class Uses:
         if node.op == "Gather":
             return "embedding"
         return (_KERNELS | _ARITHMETIC).get(node.op, "weight")
-
-
-def _is_stored(x: Value) -> bool:
-    return bool(x.name) or not literals.is_literal(np.asarray(x.const))
 
 
 def _is_of_angles(table: Value) -> bool:

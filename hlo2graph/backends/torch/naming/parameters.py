@@ -8,6 +8,9 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
+import numpy as np
+
+from hlo2graph.backends.torch import literals
 from hlo2graph.backends.torch.python.names import identifier
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.evaluate import SMALL
@@ -78,6 +81,16 @@ def may_train(name: str) -> bool:
     return not _UNTRAINED.search(name)
 
 
+def is_stored(x: Value) -> bool:
+    """Whether a constant becomes a tensor of the module, and is not written in its code."""
+    return bool(x.name) or not literals.is_literal(np.asarray(x.const))
+
+
+def is_additive_mask(array: np.ndarray) -> bool:
+    """One holds an infinity, or a number that stands for one."""
+    return float(array.min()) <= -1e4
+
+
 def is_in_factorisation(node: Node) -> bool:
     op = node.origin
     return bool(op and _FACTORISATIONS.fullmatch(op.attributes.get("target", op.opcode)))
@@ -121,8 +134,7 @@ class Roles:
             return False
         if x.name:
             return may_train(x.name)
-        # An additive mask holds an infinity, or a number that stands for one.
-        return x in self._in_layers or (x.const.size > SMALL and float(x.const.min()) > -1e4)
+        return x in self._in_layers or (x.const.size > SMALL and not is_additive_mask(x.const))
 
     def _visit(self, node: Node) -> None:
         inputs = list(map(viewed, node.inputs))
