@@ -13,6 +13,7 @@ from hlo2graph.optimize.driver import Pass, Rules, Settings, sweep, unless_train
 from hlo2graph.optimize.fuse import (
     activations,
     attention,
+    channel_norms,
     convolutions,
     directions,
     error_function,
@@ -93,7 +94,7 @@ PASSES: list[Pass] = [
     sweep("masks and experts", _FOLDING, masks.rules, experts.rules, needs=["Where"]),
     sweep("transposes", _FOLDING, transposes.rules, reshapes.sinking, needs=_MOVES),
     sweep("scaled weights", _FOLDING, convolutions.rules, products.scaling, needs=_WEIGHTED),
-    sweep("batch norms", _FOLDING, norms.batches, needs=["Sub", *_IMAGES, *_NORMS]),
+    sweep("batch norms", _FOLDING, channel_norms.rules, needs=["Sub", *_IMAGES, *_NORMS]),
     # Scans.
     sweep("scan outputs", _SHAPES, scans.outputs, needs=["For"]),
     sweep("carried indices", _SHAPES, ranges.rules, carried_indices.rules, needs=["For"]),

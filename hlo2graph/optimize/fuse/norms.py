@@ -1,4 +1,4 @@
-"""The layer, RMS, group, instance and batch norms."""
+"""The layer, RMS, group and instance norms, which take their statistics from their input."""
 
 from __future__ import annotations
 
@@ -17,23 +17,19 @@ from hlo2graph.optimize.matching import (
     is_moderate,
     number,
     padded,
-    vector_along,
 )
-from hlo2graph.optimize.simplify.constants import known
 from hlo2graph.optimize.views.arithmetic import Product, Sum, product, summed
 from hlo2graph.optimize.views.axes import View, as_wide_as
 
 normal_form = Rules()
 layers = Rules()
-batches = Rules()
 
-_ROOTS = ("Sqrt", "Rsqrt", "Pow")
+ROOTS = ("Sqrt", "Rsqrt", "Pow")
 _NORMS = ("LayerNormalization", "RMSNormalization")
 _TOTALS = ("ReduceMean", "ReduceSum")
-_EPSILON = 2.0**-16  # for statistics that are already folded: 1 - this + this is exactly 1
 
 
-@layers.on("Mul", "Div", needs=_ROOTS)
+@layers.on("Mul", "Div", needs=ROOTS)
 def layer_norm(node: Node) -> Value | None:
     """(x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon)."""
     root = node.output
@@ -46,7 +42,7 @@ def layer_norm(node: Node) -> Value | None:
         if context().settings.keep_constants and len(shape) != len(found.shape):
             continue  # the scale of a group would get another shape
         variance = summed(bottom)
-        for factor, rest in top.each() if _is_epsilon(variance.number) else ():
+        for factor, rest in top.each() if is_epsilon(variance.number) else ():
             if context().settings.keep_constants and not _is_plain(variance, rest):
                 continue  # the scale would get another name
             if not (y := factor.reshaped(shape)):
@@ -72,7 +68,7 @@ def _is_plain(variance: Sum, scale: Product) -> bool:
 def _normalized(op: str, x: View, axes: Ints, variance: Sum, like: Value) -> Value | None:
     """The op needs the last axes, after the moves that lead to `x` or else before them."""
     shrink = _shrinking(variance.terms)
-    if not _is_epsilon(epsilon := variance.number * shrink**2):
+    if not is_epsilon(epsilon := variance.number * shrink**2):
         return None
 
     def taken(y: Value) -> Value:
@@ -135,7 +131,7 @@ def _by_groups(
     return g.moveaxis(y, 1, y.rank - 1) if before else y
 
 
-def _is_epsilon(added: float) -> bool:
+def is_epsilon(added: float) -> bool:
     """ONNX can hold it only as an f32."""
     return 0 <= added < 1e38 and added == float(np.float32(added))
 
@@ -241,103 +237,4 @@ def scale_and_bias(node: Node) -> Value | None:
             return g.OPS[norm.op](x, other if factor == 1 else other * factor, **norm.attrs)
         if node.op == "Add" and norm.op == "LayerNormalization":
             return g.LayerNormalization(x, scale, other, **norm.attrs)
-    return None
-
-
-@batches.on("Mul", "Add")
-def channel_scale_and_bias(node: Node) -> Value | None:
-    """A group norm takes in the scale, and then the bias, of its channels."""
-    for scaled, other in either(node, node.op):
-        norm = _as_group_norm(scaled) if scaled.shape == node.output.shape else None
-        if norm is None or (vector := vector_along(other, 1, scaled)) is None:
-            continue
-        if norm is not scaled and sizes.product(other.shape) == 1:  # nothing speaks of channels
-            continue
-        x, scale, bias = norm.inputs
-        if number(bias) == 0 and (node.op == "Add" or number(scale) == 1):
-            return g.GroupNormalization(
-                x, *[(vector, bias), (scale, vector)][node.op == "Add"], **norm.attrs
-            )
-    return None
-
-
-def _as_group_norm(y: Value) -> Value | None:
-    """With the channels first, one is a layer norm of [batch, group, the rest] without a scale."""
-    norm = y.inputs[0] if y.op == "Reshape" and is_private(y) else y
-    if norm.op not in ("GroupNormalization", "LayerNormalization") or not is_private(norm):
-        return None
-    if norm is y and y.op == "GroupNormalization":
-        return y
-    if y.rank < 3 or not isinstance(y.shape[1], int) or not may_fuse(y, "GroupNormalization"):
-        return None
-    x, *weights = norm.inputs
-    if any(number(z) != plain for z, plain in zip(weights, (1, 0), strict=False)):
-        return None
-    count = (
-        x.shape[0] * norm.attrs["groups"]
-        if "groups" in norm.attrs
-        else sizes.product(x.shape[: norm.attrs["axis"]])
-    )
-    groups = sizes.exact_quotient(count, y.shape[0])
-    if not isinstance(groups, int) or not groups or y.shape[1] % groups:
-        return None
-    ones, zeros = (g.full(y.shape[1:2], value, y.dtype) for value in (1, 0))
-    image = g.Reshape(x, shape=y.shape)
-    return g.GroupNormalization(image, ones, zeros, groups=groups, epsilon=norm.attrs["epsilon"])
-
-
-@batches.on("Add", needs=_ROOTS)
-def batch_norm(node: Node) -> Value | None:
-    """(x - mean) / sqrt(variance + epsilon) * scale + bias, with vectors along the channels."""
-    y = node.output
-    for scaled, bias in either(node, "Add") if y.rank > 1 and may_fuse(y) else ():
-        if scaled.op not in ("Mul", "Div") or scaled.shape != y.shape or not is_private(scaled):
-            continue
-        for bottom, top in product(View.of(scaled), open_broadcasts=True).each(-0.5):
-            for centred, rest in top.each():
-                if centred.op != "Sub" or not centred.is_private:
-                    continue
-                (x, mean), (variance, epsilon) = centred.inputs, _with_epsilon(bottom)
-                if mean.value().traits.reduces or x.constant_axes:
-                    continue
-                if mean.source.traits.reduces and mean.source.rank > y.rank:  # of groups
-                    continue
-                plain = rest.lone if rest.number == 1 else None
-                scale = plain.value() if plain else rest.times(g.constant(1, y.dtype))
-                parts = (scale, bias, mean.value(), variance.value())
-                vectors = [None if z is None else vector_along(z, 1, y) for z in parts]
-                if all(z is not None for z in vectors):
-                    image = g.Reshape(x.value(), shape=y.shape)
-                    return g.OPS["BatchNormalization"](image, *vectors, epsilon=epsilon)
-    return None
-
-
-def _with_epsilon(bottom: View) -> tuple[View, float]:
-    match summed(bottom):
-        case Sum(epsilon, [Product(1, [(variance, 1)])]) if _is_epsilon(epsilon):
-            return variance, epsilon
-    return bottom, 0.0
-
-
-@batches.on("Add")
-def folded_batch_norm(node: Node) -> Value | None:
-    """(x - mean) * scale + bias on an image, where folding has left only these constants."""
-    if node.output.rank < 4 or not may_fuse(node.output):
-        return None
-    for scaled, bias in either(node, "Add"):
-        for x, scale in either(scaled, "Mul"):
-            if x.shape != node.output.shape or not is_private(scaled):
-                continue
-            mean, variance = g.constant(0, x.dtype), g.constant(1 - _EPSILON, x.dtype)
-            if x.op == "Div" and is_private(x) and (deviation := known(x.inputs[1])) is not None:
-                if not np.all((deviation > 0.01) & (deviation < 1e18)):
-                    continue
-                x, variance = x.inputs[0], g.constant(deviation**2 - _EPSILON, x.dtype)
-            if x.op == "Sub" and is_private(x) and known(x.inputs[1]) is not None:
-                x, mean = x.inputs
-            if known(scale) is None or known(bias) is None or padded(scale.shape, x.rank)[1] == 1:
-                continue
-            vectors = [vector_along(y, 1, x) for y in (scale, bias, mean, variance)]
-            if all(y is not None for y in vectors):
-                return g.OPS["BatchNormalization"](x, *vectors, epsilon=_EPSILON)
     return None
