@@ -35,7 +35,7 @@ def test_quiet_prints_nothing(tmp_path, capsys):
         (["-o", "m.pb", "--opset", "17"], "has no opset"),
         (["-o", "m.onnx", "--embed"], "saved-model"),
         (["-o", "model.pb"], "replace the source"),
-        (["-o", ".", "--to", "torch"], "replace the source"),
+        (["-o", ".", "--to", "torch"], "replace the working folder"),
         (["-o", "notes", "--to", "torch"], "did not write"),
         (["-o", "notes", "--to", "onnx"], "writes a file"),
     ],

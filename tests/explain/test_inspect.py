@@ -55,7 +55,9 @@ def test_lost_constants_and_unknown_calls_stand_in_the_way(command, tmp_path):
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.parent.name)
 def test_golden_programs_convert(command, program):
     code, out, _ = command("inspect", program)
-    assert (code, out.splitlines()[-1]) == (0, "converts: yes")
+    _, verdict, targets = out.rpartition("converts: yes\n")
+    assert (code, bool(verdict)) == (0, True)
+    assert {"onnx yes", "torch yes"} <= {" ".join(line.split()) for line in targets.splitlines()}
 
 
 def test_a_dump_folder_is_listed_largest_first(command, tmp_path):

@@ -36,13 +36,13 @@ def recurrence(x):
 
 @pytest.fixture
 def bisect(command):
-    def run(program, to="onnx"):
+    def run(program, *flags, to="onnx"):
         if callable(program):
             program = jax.jit(program).lower(X).compiler_ir("hlo").as_serialized_hlo_module_proto()
         Path("program").write_bytes(program)
         if not Path("model").exists():
             hlo2graph.convert("program", "model", to=to)
-        code, text = command("verify", "program", "model", "--bisect", "--json")
+        code, text = command("verify", "program", "model", "--bisect", "--json", *flags)
         assert code == 1
         return json.loads(text)["bisect"]
 
@@ -189,7 +189,7 @@ def test_tells_rounding_from_a_wrong_op(bisect):
             x = jnp.sin(20 * jnp.tanh(x))
         return x
 
-    finding = bisect(chaos)
+    finding = bisect(chaos, "--rtol", "1e-4")  # without which it is unjudged
     assert (finding["cause"], finding["reproducer"]) == ("rounding", None)
 
 

@@ -88,8 +88,8 @@ def test_saved_bfloat16_is_read_as_no_other_type(command):
         assert (code, "not an array of numbers" in text) == (2, True)
 
 
-def test_warns_where_the_expected_outputs_show_little(command):
+def test_expected_outputs_that_are_all_nan_prove_nothing(command):
     Path("program").write_text(DOUBLE.format("f32[2]"))
     np.save("nan.npy", np.float32([np.nan, np.nan]))
     code, text = command("run", "program", "--inputs", "nan.npy", "--expect", "nan.npy")
-    assert (code, "out0 is all NaN" in text) == (0, True)
+    assert (code, "nothing but NaN for out0" in text) == (2, True)

@@ -78,9 +78,10 @@ def test_text_as_people_save_it(form, saved):
 def test_binary_protos_in_every_wrapping(tmp_path):
     data = serialized(DENSE)
     (tmp_path / "misnamed.onnx").write_bytes(data)
-    sources = [gzip.compress(data), repr(data).encode("utf-16"), io.BytesIO(data), message(DENSE)]
+    sources = [gzip.compress(data), repr(data).encode("utf-16"), io.BytesIO(data)]
     for source in (*sources, tmp_path / "misnamed.onnx", str(tmp_path / "misnamed.onnx"), tmp_path):
         assert load(source).original.read() == data
+    assert load(message(DENSE)).original.read() == message(DENSE).SerializeToString()
 
 
 def test_a_proto_needs_no_framework(tmp_path):

@@ -71,7 +71,7 @@ def carry(
         if node.op == "BitCast":
             y = g.apply(node, g.cast(inputs[0], dtype))[0]
             return [g.cast(y, carrier(y.dtype))]
-        if dtype in (U32, U64) and not kind.modular:
+        if dtype in (U32, U64) and not (kind.modular or kind.bilinear):
             return _on_bits(node, inputs, native)
         results = g.apply(node, *inputs)
         if kind.moves or kind.ordered or node.output.dtype != dtype:

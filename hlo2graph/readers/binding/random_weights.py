@@ -28,7 +28,6 @@ from hlo2graph.readers.binding.weights import with_values
 from hlo2graph.readers.forms.proto.schema import message_class
 from hlo2graph.readers.input import limits
 from hlo2graph.varint import field_header
-from hlo2graph.xla import child, hlo
 
 NOTE = "hlo2graph.random_weights"
 
@@ -141,6 +140,8 @@ def _for_xla(module: Module, values: dict[int, np.ndarray]) -> bytes:
     floats = {f"random_{key}": x for key, x in values.items() if dtypes.is_float(x.dtype)}
     changes = {k: {} if f"random_{k}" in floats else {"value": x} for k, x in values.items()}
     text = printer.format_computations(_copied(module.computations, changes, "random_")[-1])
+    from hlo2graph.xla import child, hlo  # which reading a proto does not need
+
     proto = message_class("HloModuleProto").FromString(child.call(hlo.parse_text, text))
     for op in (op for computation in proto.computations for op in computation.instructions):
         if (value := floats.get(op.name.partition(".")[0])) is not None:

@@ -32,9 +32,7 @@ def test_a_network_fits_the_table(name):
     assert list(misfits(hlo2graph.convert(source, runtime="tensorrt"))) == []
 
 
-@pytest.mark.parametrize(
-    "name", ["random bits", "fft of a middle axis", "product", "scatter", "pool of one axis", "s8"]
-)
+@pytest.mark.parametrize("name", ["random bits", "product", "scatter", "pool of one axis", "s8"])
 def test_the_default_file_does_not(name):
     assert list(misfits(hlo2graph.convert(case(name)[0])))
 

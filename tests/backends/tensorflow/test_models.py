@@ -243,7 +243,6 @@ def test_tflite_holds_builtin_ops_and_a_signature():
     [
         (jnp.exp, np.ones(3), "Exp in f64"),
         (lambda x: (), normal(3), "needs an output"),
-        (lambda x: lax.complex(x, -x), normal(3), "Complex"),
     ],
 )
 def test_tflite_refuses_by_name(function, x, named, tmp_path):

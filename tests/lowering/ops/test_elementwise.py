@@ -90,7 +90,11 @@ def test_narrow_floats_round_at_each_step(name):
 def test_total_order_tells_zeros_and_nans_apart(direction):
     a, b = pairs([0.0, -0.0, 1, -1, INF, -INF, NAN, -NAN], np.float32)
     order = f", direction={direction}, type=TOTALORDER"
-    assert_matches_xla(elementwise("compare", "f32", 64, 2, "pred", order), a, b)
+    program = elementwise("compare", "f32", 64, 2, "pred", order)
+    assert_matches_xla(program, a, b, opset=26)
+    one_nan = (np.where(np.isnan(x), np.float32(NAN), x) for x in (a, b))
+    with pytest.warns(hlo2graph.ConversionWarning, match="--opset 26"):
+        assert_matches_xla(program, *one_nan)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import pytest
 from jax import lax
 
@@ -33,14 +34,19 @@ UNCOUNTED = {
 }
 
 
+def most_trips(model):
+    (count,) = (x for x in model.graph.initializer if x.name == only_loop(model).input[0])
+    return onnx.numpy_helper.to_array(count)
+
+
 @pytest.mark.parametrize("name", COUNTED)
 def test_a_counted_loop_gets_a_trip_count(normal, name):
-    assert only_loop(assert_matches_xla(COUNTED[name], normal(4))).input[0]
+    assert most_trips(assert_matches_xla(COUNTED[name], normal(4))) < 30
 
 
 @pytest.mark.parametrize("name", UNCOUNTED)
 def test_other_loops_keep_their_condition(normal, name):
-    assert not only_loop(assert_matches_xla(UNCOUNTED[name], normal(4))).input[0]
+    assert most_trips(assert_matches_xla(UNCOUNTED[name], normal(4))) == 2**63 - 1
 
 
 def test_a_loop_that_never_runs_is_dropped(ops, normal):

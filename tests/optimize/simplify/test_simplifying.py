@@ -169,6 +169,7 @@ def test_an_index_that_is_in_range_needs_no_clamp(ops, normal):
 
     def clamps(shift):
         counts = ops(lambda *xs: lookup(*xs, shift), scores, table)
+        counts -= ops(lambda scores: lax.top_k(scores, 2)[1], scores)  # its sort key has a Min
         return counts["Less"] + counts["Min"]
 
     assert clamps(0) == 0
@@ -227,4 +228,5 @@ def test_a_reshape_that_only_adds_leading_ones_is_dropped(ops, normal):
     [(lambda n: n > 0, 0), (lambda n: n == 0, 0), (lambda n: n != 0, 0), (lambda n: n > 1, 1)],
 )
 def test_a_mask_does_not_pass_through_numbers(ops, test, casts, dtype):
+    casts *= dtype == np.float32  # the range of an integer mask decides `n > 1` by itself
     assert ops(lambda mask: test(mask.astype(dtype)), np.array([True, False]))["Cast"] == casts
