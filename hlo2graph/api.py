@@ -130,6 +130,7 @@ def _export(
             inputs,
             channels_first=options.channels_first,
             runtime=options.runtime,
+            trust_inputs=options.trust_inputs,
         )
         if report.verdict == "mismatch":
             raise ConversionError(

@@ -125,6 +125,7 @@ def run(args: argparse.Namespace) -> int:
             args.timeout,
             conversion.channels_first,
             conversion.runtime,
+            conversion.trust_inputs,
         )
     data = report.to_dict()
     if not args.json:
@@ -152,6 +153,7 @@ def check(module: Module, output: Path, conversion: Options, inputs: Any) -> int
             inputs,
             channels_first=conversion.channels_first,
             runtime=conversion.runtime,
+            trust_inputs=conversion.trust_inputs,
         )
     show(report)
     return EXIT_CODES[report.verdict]

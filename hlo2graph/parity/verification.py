@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -36,6 +37,7 @@ def verify(
     timeout: float = DEFAULT_TIMEOUT,
     channels_first: bool = False,
     runtime: str | None = None,
+    trust_inputs: bool = False,
     **load_options: Any,
 ) -> Report:
     """Compare a converted model with XLA. The report is true where they agree.
@@ -53,11 +55,12 @@ def verify(
         channels_first: The model was converted with this option. Where the shapes show that, it
             need not be said.
         runtime: Where an ONNX model runs: "onnxruntime", which is the default, "openvino" or "web".
+        trust_inputs: The model was converted with this option. An ONNX file says so by itself.
     """
     tolerances = comparison.tolerances(rtol, atol)
     runners.identify(output)
     judge = Judge(readers.load(source, **load_options), tolerances)
-    return examine(judge, output, inputs, seed, timeout, channels_first, runtime)[0]
+    return examine(judge, output, inputs, seed, timeout, channels_first, runtime, trust_inputs)[0]
 
 
 def examine(
@@ -68,13 +71,19 @@ def examine(
     timeout: float,
     channels_first: bool,
     runtime: str | None = None,
+    trust_inputs: bool = False,
 ) -> tuple[Report, Trial | None]:
     """The report, and the first trial that failed."""
+
+    def load() -> Runner:
+        runner = runners.load(output, runtime)
+        return dataclasses.replace(runner, trusts_inputs=trust_inputs or runner.trusts_inputs)
+
     try:
         with Oracle(judge.module, timeout) as xla, Trials(xla, judge, inputs, seed) as trials:
-            return judged(trials, lambda: runners.load(output, runtime), channels_first)
+            return judged(trials, load, channels_first)
     except CannotJudge as error:
-        return Report(runners.load(output, runtime).runtime, unjudged=error.reason), None
+        return Report(load().runtime, unjudged=error.reason), None
 
 
 def judged(

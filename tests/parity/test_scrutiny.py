@@ -144,3 +144,9 @@ def test_convert_verifies_on_given_inputs(command):
     assert (code, "nothing but NaN" in text) == (2, True)
     with pytest.raises(ConversionError, match="must be f32"):
         hlo2graph.convert("log.mlir", inputs=[X[0]])
+
+
+def test_a_model_that_trusts_its_inputs_gets_no_index_out_of_range():
+    module = as_module(lambda x, i: x[i], X, np.zeros(3, np.int32))
+    model = hlo2graph.convert(module, to="torch", trust_inputs=True, verify=True)
+    assert hlo2graph.verify(module, model).verdict == "mismatch"
