@@ -162,7 +162,7 @@ def test_a_broken_example_fails(broken):
     assert not list(blocks(broken.replace("```", "<!-- not run: broken -->\n```", 1)))
 
 
-def test_the_manual_lists_what_the_registry_holds(capsys):
-    assert cli.main(["ops", "--markdown"]) == 0
-    table = capsys.readouterr().out.strip()
+def test_the_manual_lists_what_the_registry_holds():
+    command = [sys.executable, "-m", "hlo2graph", "ops", "--markdown"]  # other tests add rules here
+    table = subprocess.run(command, capture_output=True, text=True, check=True).stdout.strip()
     assert table in (ROOT / "docs" / "ops.md").read_text(), "paste `hlo2graph ops --markdown` there"

@@ -12,8 +12,8 @@ from hlo2graph.names import listing
 
 _FIX = (
     "export the function with jax.export.export, which keeps them; or set "
-    "JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS=0 before JAX starts, and export it as before; or give "
-    "their values with --weights"
+    "JAX_USE_SIMPLIFIED_JAXPR_CONSTANTS=0 and JAX_EMBEDDED_CONSTANTS_MAX_BYTES=-1 before JAX "
+    "starts, and export it as before; or give their values with --weights"
 )
 
 

@@ -1,6 +1,7 @@
 """Each recovered operator: spellings that must become it, and near misses that must not."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -154,10 +155,9 @@ def test_gelu_from_expanded_erfc(ops):
 def test_expanded_erfc_with_another_coefficient_stays(optimized):
     text = jax.jit(erfc).lower(X).compiler_ir("hlo").as_hlo_text()
     assert [node.op for node in optimized(text).nodes] == ["Erfc"]
-    assert "0.564189494" in text
-    assert "Erfc" not in [
-        node.op for node in optimized(text.replace("0.564189494", "0.5642")).nodes
-    ]
+    changed, count = re.subn(r"0\.5641\d+", "0.5642", text)  # each JAX has one near 1 / sqrt(pi)
+    assert count
+    assert "Erfc" not in [node.op for node in optimized(changed).nodes]
 
 
 def test_softmax_of_the_chosen_elements(ops):

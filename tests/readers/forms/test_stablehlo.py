@@ -91,7 +91,7 @@ def test_entry_is_main_or_the_one_asked_for():
     ],
 )
 @pytest.mark.parametrize("size", [0, 1, 7, 300])  # MLIR prints the last in hexadecimal
-def test_constants_keep_their_bits(dtype, size):
+def test_constants_keep_their_bits(dtype, size, embedded):
     value = np.random.default_rng(0).normal(0, 3, (size, 2)).astype(np.float32)
     if np.dtype(dtype).name.startswith(("float", "bfloat", "complex")):
         value[:1] = np.nan, -0.0
@@ -113,7 +113,7 @@ def test_a_splat_stays_one_element():
 
 
 @pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
-def test_large_constants_of_bytecode_are_not_copied(dtype):
+def test_large_constants_of_bytecode_are_not_copied(dtype, embedded):
     values = np.random.default_rng(0).random((3, 2**17)).astype(dtype)
     values[2, :100] = values[1, :100]  # the search finds the wrong one of these first
     source = serialized(jax.jit(lambda: tuple(values)).lower().as_text(), "1.0.0")
@@ -442,3 +442,14 @@ def test_damaged_bytecode_is_read_or_refused():
         except ConversionError:
             refused += 1
     assert refused > len(damaged) // 2
+
+
+@pytest.fixture
+def embedded():
+    """A newer JAX writes a large closed-over array into the program only if it is told to."""
+    name = "jax_embedded_constants_max_bytes"
+    if (usual := jax.config.values.get(name)) is not None:
+        jax.config.update(name, 2**40)
+    yield
+    if usual is not None:
+        jax.config.update(name, usual)
