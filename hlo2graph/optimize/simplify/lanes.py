@@ -138,7 +138,7 @@ class Plan:
                 self.shares[node.output] = price / max(1, reads[node.output])
                 continue
             self.loose.update(_reads(node))
-            if node.op in ROUND_ALIKE and is_light(node.output):
+            if node.op in ROUND_ALIKE and all(map(is_light, (node.output, *node.inputs))):
                 kinds = [(x.dtype, self._first_op(x)) for x in node.inputs]
                 alike[level, node.op, node.output.dtype, *kinds].append(node)
         self.groups = [Group(run) for same in alike.values() for run in _runs(same) if run[1:]]
