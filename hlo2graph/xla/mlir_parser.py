@@ -97,7 +97,8 @@ def _bytecode_error(error: ir.MLIRError, source: bytes) -> ConversionError:
     return ConversionError(
         f"this MLIR bytecode is cut off, damaged or from another version of MLIR: {_first(error)}",
         fix="export it as text or with jax.export: plain bytecode is sure to load only in the "
-        f"jaxlib that wrote it, and this is {versions.installed()}. Or else copy the file again",
+        f"jaxlib that wrote it, and this is {versions.installed()}. If a newer one wrote it, "
+        "upgrade JAX. Or else copy the file again",
     )
 
 

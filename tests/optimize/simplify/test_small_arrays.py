@@ -11,6 +11,14 @@ from jax import lax
 from tests.support import assert_matches_xla
 
 EDGES = np.array([0, 1, -1, 7, -8, 2**31 - 1, -(2**31), 12345], np.int32)
+OPEN_OPERANDS = """
+func.func @main(%x: tensor<?xf32>, %y: tensor<?xf32>) -> (tensor<3xf32>, tensor<3xf32>) {
+  %c = stablehlo.constant dense<[2.0, 3.0, 4.0]> : tensor<3xf32>
+  %a = "stablehlo.add"(%x, %c) : (tensor<?xf32>, tensor<3xf32>) -> tensor<3xf32>
+  %b = "stablehlo.add"(%y, %c) : (tensor<?xf32>, tensor<3xf32>) -> tensor<3xf32>
+  return %a, %b : tensor<3xf32>, tensor<3xf32>
+}
+"""
 
 
 def count(graph, op=None):
@@ -150,3 +158,7 @@ def test_small_steps_and_their_near_misses():
         )
 
     assert_matches_xla(function, EDGES, np.float32([0, -0.0, 1, np.nan, np.inf, -2, 3, 4]))
+
+
+def test_small_results_of_operands_with_open_sizes_are_not_merged():
+    assert_matches_xla(OPEN_OPERANDS, np.float32([1, 2, 3]), np.float32([4, 5, 6]))
