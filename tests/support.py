@@ -18,6 +18,21 @@ from hlo2graph.parity.inputs import seeding, sizes
 TOLERANCES = {dtypes.F64: 1e-11, dtypes.F32: 1e-5, dtypes.F16: 2e-3, dtypes.BF16: 1.6e-2}
 
 
+def collective_program(parameter, *lines, header=""):
+    """HLO text whose entry takes `x` and runs these lines, with a computation `add` to apply."""
+    body = "\n".join(lines)
+    return f"""HloModule m{header and ", "}{header}
+      add {{
+        a = f32[] parameter(0)
+        b = f32[] parameter(1)
+        ROOT c = f32[] add(a, b)
+      }}
+      ENTRY main {{
+        x = {parameter} parameter(0)
+        {body}
+      }}"""
+
+
 def as_module(source, *inputs, **load_options):
     """HLO or StableHLO text, a function to trace with JAX on `inputs`, or any other source."""
     if callable(source):

@@ -12,7 +12,7 @@ import hlo2graph
 from hlo2graph import ConversionError, ConversionWarning
 from hlo2graph.parity import oracle, runners
 from hlo2graph.xla import private
-from tests.support import assert_matches_xla, assert_same, op_counts
+from tests.support import assert_matches_xla, assert_same, collective_program, op_counts
 
 X = np.random.default_rng(0).normal(size=(16, 8)).astype("f")
 FORMS = ("stablehlo", "hlo", "partitioned", "export")
@@ -232,17 +232,7 @@ def test_inspect_and_graph_show_the_mesh_and_its_bodies(command, tmp_path):
 
 
 def text(header, *lines):
-    body = "\n".join(lines)
-    return f"""HloModule m, {header}
-      add {{
-        a = f32[] parameter(0)
-        b = f32[] parameter(1)
-        ROOT c = f32[] add(a, b)
-      }}
-      ENTRY main {{
-        x = f32[4,2] parameter(0)
-        {body}
-      }}"""
+    return collective_program("f32[4,2]", *lines, header=header)
 
 
 @pytest.mark.parametrize(

@@ -4,23 +4,13 @@ import pytest
 
 import hlo2graph
 from hlo2graph.parity import runners
-from tests.support import as_module, assert_matches_xla, assert_same
+from tests.support import as_module, assert_matches_xla, assert_same, collective_program
 
 X = np.arange(1, 7, dtype="f").reshape(3, 2)
 
 
 def program(*lines):
-    body = "\n".join(lines)
-    return f"""HloModule m
-      add {{
-        a = f32[] parameter(0)
-        b = f32[] parameter(1)
-        ROOT c = f32[] add(a, b)
-      }}
-      ENTRY main {{
-        x = f32[3,2] parameter(0)
-        {body}
-      }}"""
+    return collective_program("f32[3,2]", *lines)
 
 
 @pytest.mark.parametrize(
