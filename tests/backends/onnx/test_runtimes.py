@@ -63,8 +63,9 @@ def test_the_default_file_is_right_in_onnxruntime_1_19():
 
 def test_onnxruntime_1_19_lacks_what_the_default_avoids():
     cases = list(map(case, ["u32", "s8", "u16"]))
-    jobs = [(hlo2graph.convert(module, runtime="onnxruntime"), xs) for module, xs, _ in cases]
-    assert all("NOT_IMPLEMENTED" in error for error in in_the_oldest(jobs))
+    options = {"runtime": "onnxruntime", "opset": 20}  # 1.19 reads no file of that one's own opset
+    for error in in_the_oldest((hlo2graph.convert(x, **options), xs) for x, xs, _ in cases):
+        assert "NOT_IMPLEMENTED" in error
 
 
 @pytest.mark.parametrize("name", EVERYWHERE)
