@@ -27,6 +27,12 @@ def test_an_associative_combiner_needs_no_loop():
     assert "Loop" not in op_counts(model)
 
 
+def test_a_combiner_may_call_functions_in_a_program_of_symbolic_sizes():
+    larger = jax.jit(lambda a, b: jnp.where(a > b, a, b))
+    x = jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 4"), np.float32)
+    assert_matches_xla(jax.export.export(jax.jit(lambda x: lax.reduce(x, -INF, larger, [1])))(x))
+
+
 def test_any_other_combiner_goes_in_order():
     assert_matches_xla(reduce("3,2,4", "2", "0,2", 1, SQUARES), normal(3, 2, 4))
 

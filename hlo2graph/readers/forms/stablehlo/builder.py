@@ -105,7 +105,8 @@ class Draft(draft.Draft):
         return [self.get(value) for value in block.ops[-1].operands]
 
     def _read(self, op: Op) -> Sequence[Instruction]:
-        site = Site(self, op, [self.get(value) for value in op.operands], dict(op.attributes))
+        operands = [self._operand(op, place) for place in range(len(op.operands))]
+        site = Site(self, op, operands, dict(op.attributes))
         dialect, _, short = op.name.partition(".")
         rule = self.reader.rules.get(short if dialect in ("stablehlo", "mhlo") else op.name)
         try:
@@ -118,6 +119,15 @@ class Draft(draft.Draft):
         if made.opcode in ("call", "custom-call"):
             self._note_shardings(made, op.attributes)
         return [made] if len(op.results) == 1 else self.unpack(made)
+
+    def _operand(self, op: Op, place: int) -> Instruction:
+        """JAX hands its symbolic sizes to each function, even in a reducer, which has none."""
+        value = op.operands[place]
+        if op.name == "func.call" and value not in self.values:
+            callee, shape = self.reader.functions[op.attributes["callee"]], array_type(value)
+            if shape.rank == 0 and not _is_read(callee, place):
+                return self.constant(0, shape.dtype)
+        return self.get(value)
 
     def _note_shardings(self, made: Instruction, attributes: Mapping[str, Any]) -> None:
         if isinstance(sharding := attributes.get("mhlo.sharding"), str):
@@ -168,6 +178,16 @@ class Site:
         inner, block = self.draft.inner("region"), self.block(index)
         inner.take(block.arguments)
         return inner.finish(inner.run(block))
+
+
+def _is_read(function: Computation, number: int) -> bool:
+    parameter = function.parameters[number]
+    return parameter is function.root or any(
+        op.opcode != "call" or _is_read(op.attributes["to_apply"], place)
+        for op in function.instructions
+        for place, operand in enumerate(op.operands)
+        if operand is parameter
+    )
 
 
 def array_type(x: Instruction | Value) -> Shape:
