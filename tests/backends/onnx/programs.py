@@ -29,6 +29,14 @@ def branch_on_an_output(x):
     return y, lax.cond(x[0] > 0, lambda: jnp.cumsum(y * 2), lambda: jnp.cumsum(y - 1))
 
 
+def without_a_trip(x, n):
+    """The loops carry a value that their bodies only write."""
+    counted = lax.fori_loop(0, n, lambda _, s: (s[0] * 2, s[0] + 5), (x, x + 7))
+    return counted, lax.while_loop(
+        lambda s: s[0].sum() < n, lambda s: (s[0] * 2, s[0] > 1), (x, x > 2)
+    )
+
+
 def unsigned(a, b):
     return a + b, a >> b, a < b, a // b, a % b, jnp.maximum(a, b), a ^ np.uint32(2**32 - 2), a * 1.0
 
@@ -57,6 +65,7 @@ EVERYWHERE = {
     "branch on an output": (branch_on_an_output, f32(1, 2, 3)),
     "random bits": (lambda key: jax.random.uniform(key, (40, 5)), KEY),
     "masks": (lambda a, b: (jnp.where(a > 1, a < b, b > 3).any(), a % 3), whole(6), whole(6) + 1),
+    "no trips": (without_a_trip, f32(1, 2, 3), s32(0).squeeze()),
     "decode": (decode, KEY, normal(9, 9)),
 }
 

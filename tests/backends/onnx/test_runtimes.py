@@ -168,14 +168,28 @@ def test_openvino_refuses_64_bits(function, x, words):
         hlo2graph.convert(as_module(function, x), runtime="openvino")
 
 
-def test_openvino_refuses_three_while_loops_within_each_other():
-    def around(body):
-        return lambda x: lax.while_loop(lambda x: x < 9, lambda x: body(x / 2) + x, x)
+def fractions(x):
+    terms = list(enumerate((x + k for k in range(1, 9)), 2))
+    return sum(k / (y * y) for k, y in terms) / sum(k / y for k, y in terms)
 
-    hlo2graph.convert(as_module(around(around(jnp.exp)), np.float32(1)), runtime="openvino")
-    with pytest.raises(hlo2graph.ConversionError, match="three while loops"):
-        module = as_module(around(around(around(jnp.exp))), np.float32(1))
-        hlo2graph.convert(module, runtime="openvino")
+
+def weighted_sum(x):
+    return sum((k + 1.5) * abs(x - k) for k in range(40))
+
+
+@pytest.mark.parametrize("formula", [fractions, weighted_sum])
+def test_openvino_has_registers_for_a_long_formula(formula, openvino):
+    module = as_module(formula, x := abs(normal(20, 20)))
+    assert_matches_xla(module, x, runtime=openvino)
+    if formula is weighted_sum:  # it is too long for the 32 registers of AVX-512 too
+        with pytest.raises(Exception, match="not enough registers"):
+            runners.load(hlo2graph.convert(module), openvino)
+
+
+def test_openvino_loses_an_initial_value_that_no_trip_reads(openvino, monkeypatch):
+    monkeypatch.setattr(runtimes, "named", lambda _: faults.RUNTIME)
+    with pytest.raises(AssertionError, match=r"output \d"):
+        assert_right("no trips", None, openvino)
 
 
 def test_openvino_converts_to_pred(openvino):

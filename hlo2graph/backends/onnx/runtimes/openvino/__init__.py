@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import data_type, table
 from hlo2graph.backends.onnx.runtimes import limits, portable
-from hlo2graph.backends.onnx.runtimes.openvino import integers, ties
+from hlo2graph.backends.onnx.runtimes.openvino import integers, registers, ties
 from hlo2graph.graph import Graph, Node, Value, contracts, floats
 from hlo2graph.graph.contracts import Contract
 from hlo2graph.graph.expansions import expand
@@ -76,21 +76,11 @@ def _keep(graph: Graph, options: Options) -> Graph:
     return contracts.keep(graph, [*_CONTRACTS, *more], strict=options.strict)
 
 
-def _without_deep_loops(graph: Graph, options: Options, room: int = 2) -> Graph:
-    """It gets a NUTS sampler wrong, though not at every compilation. The cause is not known."""
-    for node in graph.nodes:
-        if node.op == "While" and not room:
-            raise limits.refusal(_NAME, node, "it may err on three while loops within each other")
-        for inner in node.graphs:
-            _without_deep_loops(inner, options, room - (node.op == "While"))
-    return graph
-
-
 RUNTIME = portable.RUNTIME.plus(
     name=_NAME,
     newest_opset=22,
-    before=[_without_f64, _without_deep_loops, integers.in_32_bits],
+    before=[_without_f64, integers.in_32_bits],
     lacks=[table(("MatMulInteger ConvInteger", {S8, U8}))],  # they add up in f32
     special=[_special, integers.exactly],
-    guards=[_keep],
+    guards=[_keep, registers.split_formulas],
 )
