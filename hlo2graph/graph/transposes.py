@@ -34,11 +34,11 @@ def sunk(node: Node, may_sink: Callable[[Value], bool], *, eager: bool = True) -
     """f(Transpose(x), y) -> Transpose(f(x, y')), if the other operands turn at no cost.
 
     `node` is one of `SINKS_THROUGH`, and `may_sink` chooses among its transposed operands. With
-    `eager`, an operand may also be one of the model's inputs, or have a transpose already; then
-    `may_sink` must not choose both an order and its inverse, which would undo each other.
+    `eager`, an operand may also be one of the model's inputs, or have a transpose already.
     """
     arrays = node.inputs if node.traits.elementwise else node.data
-    indices = node.inputs[len(arrays) :]
+    indices, tracing = node.inputs[len(arrays) :], builder.current()
+    eager = eager and not tracing.recall(("turned", *arrays))  # or they might turn back, forever
     if (
         any(y.rank > 1 for y in indices)
         or (perm := _common_order(node, arrays, may_sink, eager)) is None
@@ -56,7 +56,9 @@ def sunk(node: Node, may_sink: Callable[[Value], bool], *, eager: bool = True) -
         changes["axes"], indices = zip(
             *sorted(zip(changes["axes"], indices, strict=True)), strict=True
         )
-    (result,) = g.apply(node, *(_turned(x, back) for x in arrays), *indices, **changes)
+    turned = [_turned(x, back) for x in arrays]
+    tracing.scopes[-1].seen["turned", *turned] = True
+    (result,) = g.apply(node, *turned, *indices, **changes)
     if result.rank < len(perm):
         dropped = changes.get("axes") or [changes["axis"]]
         perm = g.inverse(g.inverse([axis for axis in perm if axis not in dropped]))

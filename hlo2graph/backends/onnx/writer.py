@@ -70,6 +70,8 @@ class Writer:
     def value(self, x: Value) -> ir.Value:
         if x.const is None:
             return self.values[x]
+        if x.const.size == 0:  # OpenVINO reads an empty initializer as a scalar
+            return typed(self.op("Expand", self.constant(0, x.dtype), self.vector(x.shape)), x)
         return self.stored(x, x)
 
     def stored(self, x: Value, source: Value) -> ir.Value:
@@ -97,7 +99,8 @@ class Writer:
         return outermost[x, how]
 
     def constant(self, value: Any, dtype: Any = np.int64) -> ir.Value:
-        return self.value(g.constant(value, np.dtype(dtype)))
+        x = g.constant(value, np.dtype(dtype))
+        return self.stored(x, x)
 
     def bind(self, x: Value, written: ir.Value) -> None:
         """Note what stands for `x`, and that its shape tells the variables that it holds."""

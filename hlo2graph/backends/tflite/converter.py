@@ -53,8 +53,9 @@ def _write(graph: Graph, output: Path | None, quantize: str | None) -> Written:
 
 
 def _convert(function: tf.types.experimental.ConcreteFunction, quantize: str | None) -> bytes:
-    converter = tf.lite.TFLiteConverter.from_concrete_functions([function], tf.Module())
-    converter.experimental_lower_to_saved_model = False  # which would reorder inputs and outputs
+    # The converter for functions leaves its loops in the process, under names that then clash.
+    graph_def = function.graph.as_graph_def(add_shapes=True)
+    converter = tf.compat.v1.lite.TFLiteConverter(graph_def, function.inputs, function.outputs)
     converter._experimental_enable_dynamic_update_slice = True  # for the outputs of a scan
     converter.canonicalizing_inf_as_min_max_float = False
     if quantize:

@@ -58,6 +58,24 @@ def test_types_that_the_converter_would_move_into_a_kernel():
     assert_matches_xla(function, *inputs, to="tflite")
 
 
+def test_a_residual_convolution_along_one_axis():
+    """Its layouts are each other's inverse, so a transpose could sink back and forth."""
+    assert_matches_xla(lambda x: x + lax.conv(x, W[..., None], [1], "SAME"), W[None], to="tflite")
+
+
+def test_two_programs_with_a_branch_in_a_loop_convert_in_one_process():
+    def function(x, limit):
+        def step(state):
+            x = state[0]
+            y = lax.cond(x[0] > 2, lambda: jnp.cumsum(x) * limit, lambda: jnp.sort(x) + 1)
+            return y, y.sum() < limit
+
+        return lax.while_loop(lambda state: state[1], step, (x, x[0] > 0))
+
+    for size in (2, 3):
+        assert_matches_xla(function, np.ones(size, np.float32), np.float32(9), to="tflite")
+
+
 def test_loops_of_one_name_within_each_other():
     @jax.jit
     def settle(x):

@@ -79,7 +79,7 @@ def _keep(graph: Graph, options: Options) -> Graph:
 RUNTIME = portable.RUNTIME.plus(
     name=_NAME,
     newest_opset=22,
-    before=[_without_f64, integers.in_32_bits],
+    before=[_without_f64, integers.unfolded, integers.in_32_bits],
     lacks=[table(("MatMulInteger ConvInteger", {S8, U8}))],  # they add up in f32
     special=[_special, integers.exactly],
     guards=[_keep, registers.split_formulas],

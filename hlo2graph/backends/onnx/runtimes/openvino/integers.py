@@ -23,6 +23,22 @@ def in_32_bits(graph: Graph, options: Options) -> Graph:
     return carry(graph, types=[S8, S16, U8, U16, U32, U64])
 
 
+def unfolded(graph: Graph, options: Options) -> Graph:
+    """It cuts a u32 constant to 2**31 - 1. So an output that no input decides gets a random 0."""
+    varying: set[Value] = set(graph.inputs)
+    for node in graph.nodes:
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
+    fixed = {y for y in graph.outputs if y.dtype == U32} - varying
+
+    def run(*inputs: Value) -> list[Value]:
+        zero = g.cast(g.RandomUniform(shape=(), dtype=F32) > 2, S32)
+        pairs = zip(graph.outputs, g.inline(graph, *inputs), strict=True)
+        return [g.cast(g.cast(y, S32) + zero, U32) if old in fixed else y for old, y in pairs]
+
+    return g.rebuild(graph, graph.inputs, run) if fixed else graph
+
+
 def _require_narrow(graph: Graph, options: Options) -> Graph:
     for x, reader in _data_of_outputs(graph).items():
         if x.dtype in (S64, U64) and _may_be_wide(x, options):
