@@ -60,6 +60,7 @@ FLOATS = {
         lambda x: jnp.log(lax.scan(lambda y, row: (y + nn.sigmoid(row), y), x[0] * 0, x)[0]),
         TAILS,
     ),
+    "silu under large weights": (lambda x: nn.silu(x) @ (W * 1e7), X / 9 - 13),
     "tanh in its range": (lambda x: jnp.isnan(jnp.arccos(jnp.tanh(x))), np.linspace(7, 10, 999)),
     "the tail of gelu": (lambda x: jnp.log(-nn.gelu(x, approximate=False)), X / 2 - 8),
     "the tail of elu": (lambda x: jnp.log(-nn.elu(x)), -abs(X) * 1e-9),

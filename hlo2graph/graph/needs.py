@@ -183,6 +183,8 @@ def _mixed(need: Need, weights: Value) -> Need:
     sample = _sample(weights)
     if sample is not None and not is_coarse(sample):
         need &= ~Need.EXACT
+    if _magnitudes(weights)[1] > _LARGE:  # as when a large factor has been folded into them
+        need |= _SMALL
     return need if Need.DEEP in need or _is_unsigned(weights) else need & (Need.EXACT | Need.SAME)
 
 

@@ -94,11 +94,12 @@ def compare(
     tolerance: Tolerance,
     others: Others | None = None,
     *,
-    finite_only: bool = False,
+    is_probe: bool = False,
 ) -> Comparison:
     """`want` has its true type, and `got` that or the one that stands for it at a boundary.
 
     With `others`, the program's own noise decides what is allowed, and without them `tolerance`.
+    A probe is one of many, so it is never held to less than that, and only where `want` is finite.
     """
     type_ = Shape(want.dtype, want.shape)
     if dtypes.is_complex(want.dtype) and got.dtype.kind == "f" and got.shape[-1:] == (2,):
@@ -112,7 +113,7 @@ def compare(
         problem = f"the model gives {Shape(got.dtype, got.shape) if known else got.dtype}"
         return Comparison(name, str(type_), "mismatch", problem=problem)
     shape, got, want = want.shape, _plain(got), _plain(want)
-    got = np.where(np.isfinite(want), got, want) if finite_only else got
+    got = np.where(np.isfinite(want), got, want) if is_probe else got
     with np.errstate(all="ignore"):
         if others is None:
             found = allowance.fixed(got, want, tolerance.rtol, tolerance.atol)
@@ -120,7 +121,8 @@ def compare(
             least, step = _LEAST.get(tolerance.precision, (0, 0))
             nudged = [_plain(y) for y in others.nudged if y.shape == shape]
             precise = next((_plain(y) for y in others.precise if y.shape == shape), None)
-            rtol = tolerance.rtol if others.is_last and precise is None else least
+            is_blind = others.is_last and precise is None
+            rtol = tolerance.rtol if is_probe or is_blind else least
             found = allowance.by_noise(
                 got, want, nudged, precise, rtol=rtol, atol=tolerance.atol, step=step
             )

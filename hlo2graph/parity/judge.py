@@ -11,7 +11,7 @@ import numpy as np
 
 from hlo2graph.hlo import Module
 from hlo2graph.hlo.dataflow import Array, Flow
-from hlo2graph.hlo.uses import MOVES
+from hlo2graph.hlo.uses import MOVES, inputs_end_loops
 from hlo2graph.parity import arrays, comparison
 from hlo2graph.parity.arrays import Arrays
 from hlo2graph.parity.comparison import Comparison, Others, Tolerance
@@ -31,6 +31,7 @@ class Judge:
         self.module, self.flow = module, Flow(module)
         self.random = self.flow.outputs_after(_is_stateful_random)
         self.free_signs = self.flow.outputs_after(_has_free_signs)
+        self.iterates = inputs_end_loops(self.flow)
         self.tolerances = [tolerances[name] for name in self._precisions()]
 
     def run(self, runner: Runner, trial: Trial, noise: Noise) -> Run:
@@ -62,9 +63,10 @@ class Judge:
         return all(y.verdict != "mismatch" for y in usual.shaken(xla, trial))
 
     def _judge(self, index: int, got: np.ndarray, trial: Trial, noise: Noise) -> Comparison:
-        compare = functools.partial(
-            self._compare, index, got, trial.expected[index], finite_only=trial.is_probe
-        )
+        want = trial.expected[index]
+        # Rounding decides whether a solver that diverges breaks down before its last trip.
+        is_lost = self.iterates and comparison.emptiness(want, Tolerance()) == "all NaN"
+        compare = functools.partial(self._compare, index, got, want, trial.is_probe or is_lost)
         if self.tolerances[index].explicit:
             result = compare()
             if not (result.mismatches and trial.is_probe):  # the user did not mean those values
@@ -81,14 +83,14 @@ class Judge:
         index: int,
         got: np.ndarray,
         want: np.ndarray,
+        is_probe: bool = False,
         others: Others | None = None,
-        finite_only: bool = False,
     ) -> Comparison:
         tolerance = self.tolerances[index]
         if others and tolerance.explicit:
             tolerance = comparison.tolerances()[tolerance.precision]
         compare = functools.partial(
-            comparison.compare, self.module.outputs[index].name, finite_only=finite_only
+            comparison.compare, self.module.outputs[index].name, is_probe=is_probe
         )
         result = compare(got, want, tolerance, others)
         if self.random[index] and not result.problem:

@@ -19,7 +19,13 @@ from tests.fuzz.program import Dice
 
 SIZE = 25
 _TOLERANCES = {np.float32: 1e-4, np.float64: 1e-10}
-_NEARBY = 6  # inputs
+# How far each nearby input lies. The second set is for what the first does not explain: a value on
+# a threshold, or a mean of large numbers, rounds the other way only for some of the nearest inputs.
+_SHAKES = [[1e-6 * trial for trial in range(6)], [1e-7] * 100]
+
+
+class Untraceable(Exception):
+    """JAX cannot tell that two symbolic sizes are equal."""
 
 
 def converted(seeds, to, dtype, lengths, options):
@@ -28,8 +34,11 @@ def converted(seeds, to, dtype, lengths, options):
 
     shape = (2, *(lengths if len(lengths) == 1 else jax.export.symbolic_shape("n")), WIDTH)
     pairs = [(jax.ShapeDtypeStruct(shape, dtype),) * 2] * len(seeds)
-    with jax.enable_x64(dtype == np.float64):
-        source = jax.export.export(jax.jit(run, keep_unused=True))(*pairs).mlir_module()
+    try:
+        with jax.enable_x64(dtype == np.float64):
+            source = jax.export.export(jax.jit(run, keep_unused=True))(*pairs).mlir_module()
+    except (TypeError, jax.errors.InconclusiveDimensionOperation) as error:
+        raise Untraceable from error
     return hlo2graph.convert(source.encode(), to=to, **options)
 
 
@@ -39,10 +48,10 @@ def by_xla(seed, x):
         return [np.asarray(y) for y in jax.tree.leaves(Hazard(seed)(*[jax.device_put(x)] * 2))]
 
 
-def loaded(model, to):
-    """An ONNX model is run with the runtime's optimizer on, and off."""
-    if to != "onnx":
-        return {to: runners.load(model)}
+def loaded(model, to, runtime=None):
+    """In onnxruntime, a model is run with the optimizer on, and off."""
+    if to != "onnx" or runtime in ("openvino", "web"):
+        return {runtime or to: runners.load(model, runtime)}
     levels, found = onnxruntime.GraphOptimizationLevel, {}
     for name, level in (("optimized", levels.ORT_ENABLE_ALL), ("plain", levels.ORT_DISABLE_ALL)):
         options = onnxruntime.SessionOptions()
@@ -58,13 +67,13 @@ def faults(seeds, to="onnx", dtype=np.float32, lengths=(5,), **options):
     """A line for each program that comes out wrong. With several lengths, it is dynamic."""
     given = {n: [Hazard(seed).input(n, dtype) for seed in seeds] for n in lengths}
     try:
-        runs = loaded(converted(seeds, to, dtype, lengths, options), to)
+        runs = loaded(converted(seeds, to, dtype, lengths, options), to, options.get("runtime"))
         results = {
             n: {how: iter(run([x for x in xs for _ in "ab"])) for how, run in runs.items()}
             for n, xs in given.items()
         }
     except Exception as error:
-        if len(seeds) == 1 and type(error).__name__ == "InconclusiveDimensionOperation":
+        if len(seeds) == 1 and isinstance(error, Untraceable):
             print(f"{story(seeds[0])}: left out, since JAX cannot trace it for any length")
             return []
         if len(seeds) == 1:
@@ -74,13 +83,14 @@ def faults(seeds, to="onnx", dtype=np.float32, lengths=(5,), **options):
     lines = {}
     for length, xs in given.items():
         for seed, x in zip(seeds, xs, strict=True):
-            want, noise = by_xla(seed, x), None
+            want = by_xla(seed, x)
             for how, outputs in results[length].items():
                 got = [np.asarray(next(outputs)) for _ in want]
-                if _difference(got, want, dtype):
-                    noise = noise or _noise(seed, x)
-                    if found := _difference(got, want, dtype, noise):
-                        lines[seed] = f"{story(seed)}: {how}, at length {length}: {found}"
+                found = _difference(got, want, dtype)
+                for shakes in _SHAKES:
+                    found = found and _difference(got, want, dtype, _noise(seed, x, shakes))
+                if found:
+                    lines[seed] = f"{story(seed)}: {how}, at length {length}: {found}"
     return list(lines.values())
 
 
@@ -103,12 +113,12 @@ def _gaps(a, b):
     return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, gaps)
 
 
-def _noise(seed, x):
+def _noise(seed, x, shakes):
     """For each element of a program's results: how far rounding alone moves it."""
     is_exact = "whole" in (words := story(seed)) and not re.search("gate|ramp|softmax|norm", words)
-    random, shake, samples = np.random.default_rng(0), 0 if is_exact else 1e-6, []
-    for trial in range(_NEARBY):
-        near = (x * random.normal(1, shake * trial, x.shape)).astype(np.float32)
+    random, samples = np.random.default_rng(0), []
+    for shake in [0] if is_exact else shakes:
+        near = (x * random.normal(1, shake, x.shape)).astype(np.float32)
         pairs = zip(by_xla(seed, near), by_xla(seed, near.astype(np.float64)), strict=True)
         samples.append([_rounding(narrow, wide, x.dtype) for narrow, wide in pairs])
     return [np.max(gaps, 0) for gaps in zip(*samples, strict=True)]
@@ -143,10 +153,14 @@ def main():
     parser.add_argument("first", type=int, help="the number of the first batch")
     parser.add_argument("count", type=int, help=f"batches, of {SIZE} programs each")
     parser.add_argument("--to", default="onnx")
+    parser.add_argument("--runtime")
     given, wrong = parser.parse_args(), 0
     jax.config.update("jax_disable_most_optimizations", True)
     for number in range(given.first, given.first + given.count):
         seeds, settings = batch(number, given.to)
+        if given.runtime == "openvino" or given.to == "tflite":  # which refuse float64
+            settings = {key: x for key, x in settings.items() if key not in ("dtype", "opset")}
+        settings |= {"runtime": given.runtime} if given.runtime else {}
         for line in faults(seeds, given.to, **settings):
             wrong += 1
             print(line, settings, flush=True)

@@ -109,6 +109,33 @@ def test_a_chaotic_loop_is_unjudged(dtype, start):
     assert (report.verdict, "rounding decides" in report.summary) == ("unjudged", True)
 
 
+def conjugate_gradients(a, b):
+    def step(state):
+        x, r, p, count = state
+        curve = p @ (a @ p)
+        rate = jnp.where(abs(curve) > 1.5e-3 * (r @ r), r @ r / curve, np.nan)
+        left = r - rate * (a @ p)
+        return x + rate * p, left, left + (left @ left) / (r @ r) * p, count + 1
+
+    def goes_on(state):
+        return (abs(state[1]).max() > 1e-5) & (state[3] < 10_000)
+
+    return lax.while_loop(goes_on, step, (b * 0, b, b, 0))[0]
+
+
+def test_a_solver_is_judged_on_a_matrix_that_it_can_solve():
+    a = np.zeros((16, 16), np.float32)
+    report = verified(conjugate_gradients, conjugate_gradients, a, a[0])
+    assert (report.verdict, "positive definite" in report.runs[0].title) == ("agree", True)
+
+
+def test_a_solver_that_breaks_down_proves_nothing():
+    inputs = np.zeros((16, 16), np.float32), np.ones(16, np.float32)
+    assert np.isnan(conjugate_gradients(*inputs)).all()
+    report = verified(conjugate_gradients, lambda a, b: a @ b, *inputs, given=inputs)
+    assert report.verdict == "unjudged"
+
+
 def test_names_what_no_input_reached():
     def function(x):
         def secret(x):

@@ -29,6 +29,7 @@ class Range:
     name: str
     floats: Callable[[np.ndarray], np.ndarray]  # from standard normal values
     integers: tuple[int, int]
+    is_definite: bool = False  # for every square matrix, as solvers and filters often need
 
 
 RANGES = (
@@ -37,6 +38,7 @@ RANGES = (
     Range("small", lambda x: x / 16, (0, 3)),
     Range("between 0 and 1", lambda x: 0.5 + 0.4 * np.tanh(x), (1, 4)),
     Range("above 1", lambda x: 1.6 + 0.5 * np.tanh(x), (1, 2)),
+    Range("positive definite", lambda x: x / 2, (0, 3), is_definite=True),
 )
 
 
@@ -101,7 +103,7 @@ def _draw_one(
     if dtypes.is_complex(dtype):
         imaginary = _floats(random, dtype, dims, role, span)
         values = values + 1j * imaginary
-    if role.solved and len(dims) >= 2 and dims[-1] == dims[-2]:  # positive definite
+    if (role.solved or span.is_definite) and len(dims) >= 2 and dims[-1] == dims[-2]:
         values = values @ np.swapaxes(values, -1, -2).conj() / max(dims[-1], 1) + np.eye(dims[-1])
     if dtype in dtypes.TINY_FLOATS.values():
         values = np.clip(values, *dtypes.limits(dtype))
