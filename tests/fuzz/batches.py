@@ -117,7 +117,7 @@ def _noise(seed, x, shakes):
     """For each element of a program's results: how far rounding alone moves it."""
     is_exact = "whole" in (words := story(seed)) and not re.search("gate|ramp|softmax|norm", words)
     random, samples = np.random.default_rng(0), []
-    for shake in [0] if is_exact else shakes:
+    for shake in [0] if is_exact or "counted" in words else shakes:
         near = (x * random.normal(1, shake, x.shape)).astype(np.float32)
         pairs = zip(by_xla(seed, near), by_xla(seed, near.astype(np.float64)), strict=True)
         samples.append([_rounding(narrow, wide, x.dtype) for narrow, wide in pairs])

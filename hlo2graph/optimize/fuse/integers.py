@@ -7,6 +7,7 @@ from hlo2graph.graph import Node, Value
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, S32, U8
 from hlo2graph.optimize.driver import Rules, context, is_kept
+from hlo2graph.optimize.fuse.quantizers import quantized
 from hlo2graph.optimize.matching import number
 from hlo2graph.optimize.simplify.constants import stored
 from hlo2graph.optimize.views.axes import View
@@ -54,6 +55,8 @@ def _shifted(x: Value, zero: int) -> Value:
         return x
     if x.const is not None and not is_kept(x):
         return stored(g.cast(x, U8) ^ zero)
+    if (fused := quantized(x)) is not None:
+        return fused
     if x.op == "Cast" and x.inputs[0].dtype == F32 and _is_whole(x.inputs[0]):
         return g.cast(x.inputs[0] + zero, U8)
     return g.cast(g.cast(x, S32) + zero, U8)

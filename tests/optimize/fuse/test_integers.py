@@ -57,6 +57,35 @@ def test_activations_that_are_rounded_in_the_program(ops):
     assert ops(function, x)["MatMulInteger"] == 2
 
 
+def peak(x, axis=-1):
+    return abs(x).max(axis, keepdims=True)
+
+
+QUANTIZERS = {
+    "plain": (lambda x: (x / (peak(x) / 127)).round(), 1),
+    "clamped": (lambda x: jnp.clip((x / (peak(x) * (1 / 127) + 1e-8)).round(), -127, 127), 1),
+    "clamped first": (lambda x: jnp.clip(x / (jnp.maximum(peak(x), 1e-5) / 7), -8, 7).round(), 1),
+    "one scale": (lambda x: (x / (peak(x, None) / 127)).round(), 1),
+    "columns": (lambda x: (x / (peak(x, 1) / 127 + 1e-8)).round(), 0),
+    "a clamp that bites": (lambda x: jnp.clip((x / (peak(x) / 127)).round(), -99, 99), 0),
+    "another array's peak": (lambda x: (x / (peak(x[::-1]) / 127)).round(), 0),
+    "cut off": (lambda x: x / (peak(x) / 64), 0),
+}
+
+
+@pytest.mark.parametrize("name", QUANTIZERS)
+@pytest.mark.parametrize("strict", [False, True])
+def test_activations_that_are_scaled_by_their_peak(ops, normal, name, strict):
+    rounded, count = QUANTIZERS[name]
+    x = normal(2, 3, 64)
+    x[0, 1] = 0
+
+    def function(x):
+        return jnp.dot(rounded(x).astype(np.int8), WHOLE, preferred_element_type=np.int32)
+
+    assert ops(function, x, strict=strict)["QuantizeLinear"] == count * (not strict)
+
+
 @pytest.mark.parametrize("dtype", [np.int16, np.int32])
 def test_wider_integers_stay_a_plain_product(ops, dtype):
     x = extreme(dtype, 3, 64)
