@@ -32,7 +32,7 @@ class Value:
     It matches as the op that made it: `case Value("ReduceSum", [x], {"axes": [axis]})`.
     """
 
-    __slots__ = ("const", "dtype", "name", "node", "shape")
+    __slots__ = ("const", "dtype", "name", "node", "op", "shape")
     __match_args__ = ("op", "inputs", "attrs")
     __array_ufunc__ = None  # a NumPy scalar on the left defers to the operators below
 
@@ -49,6 +49,7 @@ class Value:
         self.node = node
         self.const = const  # constants belong to no graph's list of nodes
         self.name = name  # of an input of the model, or of a weight
+        self.op: str = node.op if node else "Input" if const is None else "Constant"
 
     @property
     def rank(self) -> int:
@@ -59,10 +60,6 @@ class Value:
         """Such as `f32[batch,10]`."""
         dims = (label(size) or "?" for size in self.shape)
         return f"{dtypes.name(self.dtype)}[{','.join(dims)}]"
-
-    @property
-    def op(self) -> str:
-        return self.node.op if self.node else "Input" if self.const is None else "Constant"
 
     @property
     def traits(self) -> Op:
@@ -101,7 +98,7 @@ class Value:
 class Node:
     """One op. Shapes, axes and slice bounds are attributes, and may hold symbolic sizes."""
 
-    __slots__ = ("attrs", "inputs", "op", "origin", "outputs", "traits")
+    __slots__ = ("attrs", "graphs", "inputs", "op", "origin", "outputs", "traits")
 
     def __init__(
         self,
@@ -115,6 +112,7 @@ class Node:
         self.traits = OPS.get(op, _NO_TRAITS)
         self.inputs = inputs
         self.attrs = attrs
+        self.graphs: tuple[Graph, ...] = attrs.get("graphs", ())
         self.origin = origin  # the instruction that this node was made for
         self.outputs = tuple([Value(dtype, shape, self) for dtype, shape in types])
 
@@ -127,10 +125,6 @@ class Node:
         """The inputs that are neither indices nor conditions."""
         indices = self.traits.indices
         return [x for i, x in enumerate(self.inputs) if i not in indices]
-
-    @property
-    def graphs(self) -> tuple[Graph, ...]:
-        return self.attrs.get("graphs", ())
 
     @property
     def has_symbolic_attrs(self) -> bool:

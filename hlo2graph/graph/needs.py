@@ -155,7 +155,7 @@ def _picked_from(x: Value) -> Value:
 
 
 def _shifted(need: Need, offset: Value) -> Need:
-    least, most = _magnitudes(offset)
+    least, most = _magnitudes(offset) if need else (0, 0)
     if least > 0:
         need &= ~Need.SIGN
     if most >= _ORDINARY:
@@ -180,12 +180,14 @@ def _scaled(need: Need, x: Value, factor: Value, divides: bool) -> Need:
 
 def _mixed(need: Need, weights: Value) -> Need:
     """A dense layer adds many terms in its own order, so one small term seldom shows."""
-    sample = _sample(weights)
-    if sample is not None and not is_coarse(sample):
-        need &= ~Need.EXACT
-    if _magnitudes(weights)[1] > _LARGE:  # as when a large factor has been folded into them
-        need |= _SMALL
-    return need if Need.DEEP in need or _is_unsigned(weights) else need & (Need.EXACT | Need.SAME)
+    if (sample := _sample(weights)) is not None:
+        if Need.EXACT in need and not is_coarse(sample):
+            need &= ~Need.EXACT
+        if np.abs(sample).max() > _LARGE:  # as when a large factor has been folded into them
+            need |= _SMALL
+        if sample.min() >= 0:
+            return need
+    return need if Need.DEEP in need else need & (Need.EXACT | Need.SAME)
 
 
 def is_coarse(array: np.ndarray) -> bool:
@@ -209,8 +211,11 @@ def _sample(x: Value) -> np.ndarray | None:
 
 def _magnitudes(x: Value) -> tuple[float, float]:
     """The least and the greatest in a constant. Of any other value, both are 0."""
-    sample = _sample(x)
-    return (0, 0) if sample is None else (float(np.abs(sample).min()), float(np.abs(sample).max()))
+    if (sample := _sample(x)) is None:
+        return 0, 0
+    if sample.size == 1:
+        return abs(sample.item()), abs(sample.item())
+    return float(np.abs(sample).min()), float(np.abs(sample).max())
 
 
 def _is_unsigned(x: Value) -> bool:

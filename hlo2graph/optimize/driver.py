@@ -109,23 +109,23 @@ class Rules:
     def __call__(self, node: Node) -> Value | Sequence[Value] | None:
         """The first replacement of the right shape: `x * ones` is `x` only if `x` is as large."""
         state = context()
-        below = _reached(node, state.reached) if self.needs else frozenset()
-        for rule in self.by_op.get(node.op, ()):
-            if rule in self.needs and below.isdisjoint(self.needs[rule]):
-                continue
-            if len(state.running) == _DEEPEST:
-                gave_up(node, "nested rules", _DEEPEST)
-                break
-            state.running.append(rule)
+        rules, running = self.by_op.get(node.op, ()), state.running
+        if self.needs:
+            below = _reached(node, state.reached)
+            rules = [x for x in rules if x not in self.needs or not below.isdisjoint(self.needs[x])]
+        if rules and len(running) == _DEEPEST:
+            rules = gave_up(node, "nested rules", _DEEPEST) or ()
+        for rule in rules:
+            running.append(rule)
             if (found := rule(node)) is not None:
                 fits = _fits(found, node)
                 _log("replaced %s by %s" if fits else "kept %s: %s has another shape", node, found)
                 found = found if fits else None
-            state.running.pop()
+            running.pop()
             if found is not None:
                 return found
         state.levels[node] = len(builder.current().scopes)
-        for x in node.inputs if state.running else ():
+        for x in node.inputs if running else ():
             state.made_reads[x] += 1
         return None
 

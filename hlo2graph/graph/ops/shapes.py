@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,9 +23,8 @@ def replaced(shape: Sequence[Size], axis: int, *new: Size) -> Sizes:
     return (*shape[:axis], *new, *shape[axis + 1 :])
 
 
+@functools.lru_cache(maxsize=4096)  # a model has few shapes, and many nodes
 def broadcast_shapes(*shapes: Sizes) -> Sizes:
-    if all(shape == shapes[0] for shape in shapes):
-        return shapes[0]
     columns = itertools.zip_longest(*(shape[::-1] for shape in shapes), fillvalue=1)
     return tuple(map(_broadcast_size, columns))[::-1]
 

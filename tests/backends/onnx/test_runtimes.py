@@ -192,6 +192,29 @@ def test_openvino_loses_an_initial_value_that_no_trip_reads(openvino, monkeypatc
         assert_right("no trips", None, openvino)
 
 
+def attention(x):
+    return jax.nn.softmax(jnp.cos(x) @ jnp.sin(x).mT * 0.4) @ x
+
+
+@pytest.mark.parametrize("is_standard", [False, True])
+def test_openvino_attends_to_one_token_and_then_to_many(is_standard, openvino, monkeypatch):
+    if is_standard:
+        monkeypatch.setattr(runtimes, "named", lambda _: faults.RUNTIME)
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2, n, 6"), np.float32)
+    run = runners.load(hlo2graph.convert(jax.export.export(jax.jit(attention))(spec)), openvino)
+    one, many = normal(2, 1, 6), normal(2, 40, 6)
+    assert_same(run([one]), [np.asarray(attention(one))])
+    assert np.allclose(run([many])[0], attention(many), atol=1e-5) != is_standard
+
+
+def test_openvino_compiles_a_formula_after_an_attention(openvino):
+    def shares(x, mask):
+        y = jnp.where(mask, attention(x), 1)
+        return y / abs(y).sum(-1, keepdims=True)
+
+    assert_matches_xla(shares, normal(2, 5, 6), normal(2, 1, 6) > 0, runtime=openvino)
+
+
 def test_openvino_converts_to_pred(openvino):
     program = elementwise("convert", "s32", 3, result="pred")
     assert_matches_xla(program, s32(256, 0, -(2**31)), runtime=openvino)

@@ -14,6 +14,7 @@ from hlo2graph.graph.builder import is_small
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
+from hlo2graph.optimize.matching import padded
 from hlo2graph.options import Options
 
 _LACKS_IN_1_19 = table(
@@ -38,6 +39,9 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return expand(node)
         case "Where" if node.inputs[0].op == "Not":
             return g.Where(node.inputs[0].inputs[0], node.inputs[2], node.inputs[1])
+        case "Softmax" if _may_be_fused_attention(node):
+            x = g.Reshape(node.inputs[0], shape=padded(node.output.shape, 5))
+            return g.Reshape(g.Softmax(x, axis=4), shape=node.output.shape)
         case "ShiftRight" if data_type(node) == S32:
             return shift_right(*node.inputs, divides=is_small(node.output))
         # Left alone, these would bring an 8-bit or unsigned type into a program that has none.
@@ -48,6 +52,13 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
         case "ShiftLeft" if dtypes.is_signed(data_type(node)):
             return expand(node)
     return None
+
+
+def _may_be_fused_attention(softmax: Node) -> bool:
+    """OpenVINO's kernel, for ranks 3 and 4, errs at each later length once it has run at 1."""
+    shape = softmax.output.shape
+    is_last = softmax.attrs["axis"] == len(shape) - 1
+    return is_last and len(shape) in (3, 4) and not isinstance(shape[-1], int)
 
 
 def shift_right(x: Value, amount: Value, *, divides: bool) -> Value:

@@ -99,5 +99,5 @@ def _loop(trips: list[Sequence[Node]], links: dict[Slot, Slot], chains: set[Memb
         node = Node("Each", tuple(starts.values()), attrs, [], None)
     node.outputs = tuple(trips[-1][i].outputs[j] for i, j in starts)
     for y in node.outputs:
-        y.node = node
+        y.node, y.op = node, node.op
     return node

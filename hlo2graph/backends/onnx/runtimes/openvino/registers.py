@@ -31,6 +31,11 @@ def split_formulas(graph: Graph, options: Options) -> Graph:
         return _Held(own.union(*(held[x].shared for x in operands)), waiting)
 
     def step(node: Node, inputs: Sequence[Value]) -> Sequence[Value] | None:
+        if node.op == "MatMul" and inputs[0].op == "Softmax":
+            # An attention is one kernel too. It crashes on some of the ops that it would add to it.
+            (y,) = g.apply(node, *inputs)
+            held[y] = _Held(waiting=_ROOM + 1)
+            return [y]
         if not node.traits.elementwise or not {x.dtype for x in inputs} <= {F32, PRED}:
             return None
         shared, waiting = holding(inputs)
