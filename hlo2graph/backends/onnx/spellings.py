@@ -252,6 +252,7 @@ def quantize(w: Writer, node: Node, *inputs: X, axis: int | None) -> X:
 
 @spells("RandomUniform", "RandomNormal")
 def random(w: Writer, node: Node, *, shape: sizes.Sizes, dtype: DType) -> X:
-    if shape and sizes.is_static(shape):
-        return w.op(node.op, shape=shape, dtype=int(element_type(dtype)))
+    if sizes.is_static(shape):
+        y = w.op(node.op, shape=shape or (1,), dtype=int(element_type(dtype)))
+        return y if shape else w.op("Reshape", y, w.vector(()))  # OpenVINO makes no scalar
     return w.op(f"{node.op}Like", w.op("Expand", w.constant(0, dtype), w.vector(shape)))

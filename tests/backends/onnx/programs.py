@@ -66,6 +66,7 @@ EVERYWHERE = {
     "random bits": (lambda key: jax.random.uniform(key, (40, 5)), KEY),
     "masks": (lambda a, b: (jnp.where(a > 1, a < b, b > 3).any(), a % 3), whole(6), whole(6) + 1),
     "empty": (lambda x: (x[:, :0] + 1, x), normal(2, 3)),
+    "a computed fill": (lambda x: jnp.pad(x, 2, constant_values=x[0, 1]), normal(2, 3)),
     "no trips": (without_a_trip, f32(1, 2, 3), s32(0).squeeze()),
     "decode": (decode, KEY, normal(9, 9)),
 }
@@ -82,7 +83,7 @@ NOT_IN_OPENVINO = {
     ),
     "pad": (lambda x: jnp.pad(x, 1, constant_values=MOST - 1), s32(1, 2)),
     "u32": (unsigned, *UNSIGNED),
-    "u32 constant": (lambda x: (x + 1, np.uint32([5, 2**32 - 2])), f32(1)),
+    "u32 constant": (lambda x: (x + 1, np.uint32([5, 2**32 - 2]), np.uint32(3)), f32(1)),
     "s8": (narrow, *pairs([-128, -100, -1, 0, 3, 100, 127], np.int8)),
     "u16": (narrow, *pairs([0, 3, 300, 40000, 65535], np.uint16)),
     "NaN in a maximum": (lambda a, b: (jnp.maximum(a, b), jax.nn.relu(a)), *pairs(FLOATS, "f4")),

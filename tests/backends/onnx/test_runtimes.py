@@ -84,7 +84,7 @@ def test_openvino(name, openvino):
     assert_right(name, openvino, openvino)
 
 
-@pytest.mark.parametrize("name", NOT_IN_OPENVINO)
+@pytest.mark.parametrize("name", [*NOT_IN_OPENVINO, "no trips", "a computed fill"])
 def test_openvino_gets_the_standard_form_wrong(name, openvino, monkeypatch):
     monkeypatch.setattr(runtimes, "named", lambda _: faults.RUNTIME)
     with pytest.raises(AssertionError, match=r"output \d"):
@@ -184,12 +184,6 @@ def test_openvino_has_registers_for_a_long_formula(formula, openvino):
     if formula is weighted_sum:  # it is too long for the 32 registers of AVX-512 too
         with pytest.raises(Exception, match="not enough registers"):
             runners.load(hlo2graph.convert(module), openvino)
-
-
-def test_openvino_loses_an_initial_value_that_no_trip_reads(openvino, monkeypatch):
-    monkeypatch.setattr(runtimes, "named", lambda _: faults.RUNTIME)
-    with pytest.raises(AssertionError, match=r"output \d"):
-        assert_right("no trips", None, openvino)
 
 
 def attention(x):

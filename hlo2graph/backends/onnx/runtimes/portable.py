@@ -39,6 +39,8 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             return expand(node)
         case "Where" if node.inputs[0].op == "Not":
             return g.Where(node.inputs[0].inputs[0], node.inputs[2], node.inputs[1])
+        case "Pad" if node.inputs[1].const is None:  # OpenVINO would pad with zeros
+            return expand(node)
         case "Softmax" if _may_be_fused_attention(node):
             x = g.Reshape(node.inputs[0], shape=padded(node.output.shape, 5))
             return g.Reshape(g.Softmax(x, axis=4), shape=node.output.shape)
