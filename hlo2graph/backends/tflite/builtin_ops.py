@@ -68,9 +68,10 @@ def _bitwise_and(w: Writer, a: Tensor, b: Tensor) -> Tensor:
     return tf.bitwise.right_shift(carries, 1) ^ tf.where(top_differs, -(2**31), 0)
 
 
-def _gather(w: Writer, x: Tensor, indices: Tensor, *, axis: int) -> Tensor:
+def _gather(w: Writer, x: Tensor, indices: Tensor, *, axis: int = 0, operand: int = 0) -> Tensor:
     """The converter would gather before a cast, in a type for which there is no kernel."""
-    if w.node.inputs[0].op == "Cast" and w.node.inputs[0].inputs[0].dtype in (U16, U32):
+    source = w.node.inputs[operand]
+    if source.op == "Cast" and source.inputs[0].dtype in (U16, U32):
         x = tf.maximum(x, x.dtype.min) if not x.dtype.is_bool else x
     return tf.gather(x, indices, axis=axis)
 
@@ -94,7 +95,7 @@ def _scatter(
         order = tf.range(w.scalar(w.node.inputs[1].shape[0]))
         last = tf.math.unsorted_segment_max(order, rows, count)
         written = tf.reshape(last >= 0, [-1] + [1] * (len(shape) - 1))
-        return tf.where(written, tf.gather(updates, tf.maximum(last, 0)), x)
+        return tf.where(written, _gather(w, updates, tf.maximum(last, 0), operand=2), x)
     best = getattr(tf.math, f"unsorted_segment_{reduction.lower()}")(updates, rows, count)
     y = tf.where(best > x if reduction == "Max" else best < x, best, x)
     if not x.dtype.is_floating:

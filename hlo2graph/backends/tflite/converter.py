@@ -39,6 +39,9 @@ def _write(graph: Graph, output: Path | None, quantize: str | None) -> Written:
     function = tf.function(run, specs, autograph=False).get_concrete_function()
     model = flatbuffer_utils.read_model_from_bytearray(_convert(function, quantize))
     _copy_moved_loop_values(model)
+    for place, y in enumerate(graph.outputs):
+        if xnnpack.may_be_empty(y):  # LiteRT cannot read an empty constant or dynamic tensor
+            _copy_output(model, model.subgraphs[0], place)
     _add_signature(model, [spec.name for spec in specs], boundary_names(graph.output_names))
     computes_shapes = schema.BuiltinOperator.SHAPE in [x.builtinCode for x in model.operatorCodes]
     for each in model.subgraphs if computes_shapes or xnnpack.may_fail_on(graph) else ():
@@ -74,25 +77,29 @@ def _convert(function: tf.types.experimental.ConcreteFunction, quantize: str | N
 
 
 def _copy_moved_loop_values(model: schema.ModelT) -> None:
-    """A loop's body must not return an input in another place: TFLite would overwrite it first.
-
-    The converter removes copies, so each is put into its output, as a cast to the same type.
-    """
+    """A loop's body must not return an input in another place: TFLite would overwrite it first."""
     options = [op.builtinOptions for graph in model.subgraphs for op in graph.operators or ()]
     loops = [option for option in options if isinstance(option, schema.WhileOptionsT)]
-    cast = schema.OperatorCodeT()
-    cast.builtinCode = cast.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
     for body in (model.subgraphs[loop.bodySubgraphIndex] for loop in loops):
-        body.outputs, body.operators = list(body.outputs), body.operators or []
         for place, index in enumerate(body.outputs):
             if index in body.inputs and index != body.inputs[place]:
-                if cast not in model.operatorCodes:
-                    model.operatorCodes.append(cast)
-                body.outputs[place] = len(body.tensors)
-                body.tensors.append(copy.copy(body.tensors[index]))
-                body.operators.append(op := schema.OperatorT())
-                op.opcodeIndex = model.operatorCodes.index(cast)
-                op.inputs, op.outputs = [index], [body.outputs[place]]
+                _copy_output(model, body, place)
+
+
+def _copy_output(model: schema.ModelT, graph: schema.SubGraphT, place: int) -> None:
+    """The converter removes copies, so this puts one into its result: a cast to the same type."""
+    source, index = graph.outputs[place], len(graph.tensors)
+    graph.outputs = [*graph.outputs[:place], index, *graph.outputs[place + 1 :]]
+    graph.tensors.append(tensor := copy.copy(graph.tensors[source]))
+    tensor.buffer = 0
+    if tensor.shape is not None and 0 in tensor.shape:
+        return  # there is nothing to copy
+    cast = schema.OperatorCodeT()
+    cast.builtinCode = cast.deprecatedBuiltinCode = schema.BuiltinOperator.CAST
+    model.operatorCodes = [*(model.operatorCodes or ()), cast]
+    op = schema.OperatorT()
+    op.opcodeIndex, op.inputs, op.outputs = len(model.operatorCodes) - 1, [source], [index]
+    graph.operators = [*(graph.operators or ()), op]
 
 
 def _add_signature(model: schema.ModelT, inputs: Sequence[str], outputs: Sequence[str]) -> None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from hlo2graph import process
 from hlo2graph.backends.runner import Arrays, Runner, declared
 from hlo2graph.errors import missing_extra
@@ -32,12 +30,7 @@ def load(model: Path | bytes) -> Runner:
         for detail, array in zip(inputs, arrays, strict=True):
             interpreter.set_tensor(detail["index"], array)
         interpreter.invoke()
-        return list(map(result, interpreter.get_output_details()))
-
-    def result(detail: dict[str, Any]) -> np.ndarray:
-        if 0 in detail["shape"]:  # the interpreter refuses to read an empty tensor
-            return np.zeros(detail["shape"], detail["dtype"])
-        return np.asarray(interpreter.get_tensor(detail["index"]))
+        return [interpreter.get_tensor(y["index"]) for y in interpreter.get_output_details()]
 
     shapes = [declared(x["dtype"], x["shape_signature"].tolist()) for x in inputs]
     return Runner("LiteRT", [x["name"] for x in inputs], shapes, [y["name"] for y in outputs], run)

@@ -13,10 +13,13 @@ UNDELEGATED = "VALIDATION:"
 
 
 def may_fail_on(graph: Graph) -> bool:
-    """It cannot reshape to an empty array. Each size of the model's inputs is at least 1."""
-    dynamic = {size for x in graph.reads() for size in x.shape if not isinstance(size, int)}
-    is_empty = any(0 in x.shape for x in graph.reads())
-    return is_empty or any(sizes.positive_part(size - 1) != size - 1 for size in dynamic)
+    """It cannot reshape to an empty array."""
+    return any(map(may_be_empty, graph.reads()))
+
+
+def may_be_empty(x: Value) -> bool:
+    """Each size of the model's inputs is at least 1."""
+    return any(sizes.positive_part(size - 1) != size - 1 for size in x.shape)
 
 
 def _log_of_one_plus(x: Value, otherwise: Value) -> Value:

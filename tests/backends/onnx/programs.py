@@ -66,7 +66,7 @@ EVERYWHERE = {
     "random bits": (lambda key: jax.random.uniform(key, (40, 5)), KEY),
     "masks": (lambda a, b: (jnp.where(a > 1, a < b, b > 3).any(), a % 3), whole(6), whole(6) + 1),
     "empty": (lambda x: (x[:, :0] + 1, x), normal(2, 3)),
-    "a computed fill": (lambda x: jnp.pad(x, 2, constant_values=x[0, 1]), normal(2, 3)),
+    "a computed fill": (lambda x: lax.pad(x, x.sum(), [(1, 2, 0)] * 2), normal(20, 3)),
     "no trips": (without_a_trip, f32(1, 2, 3), s32(0).squeeze()),
     "decode": (decode, KEY, normal(9, 9)),
 }

@@ -45,6 +45,15 @@ def test_an_array_that_is_empty_at_one_size():
     assert_matches_xla(module, to="tflite")
 
 
+def test_empty_results_can_be_read():
+    assert_matches_xla(exported(lambda x: (x[1:] * 2, x[:1, :0]), "n, 3"), to="tflite")
+
+
+def test_a_scatter_of_u16():
+    x = np.arange(12, dtype=np.uint16).reshape(4, 3)
+    assert_matches_xla(lambda x, y: x.at[np.int32([3, 1])].set(y), x, x[:2] + 60000, to="tflite")
+
+
 def test_logarithms_near_one_keep_their_digits():
     x = np.float32([-1e-6, 3e-7, 1e-3, -0.19, 0.21, 5])
     assert_matches_xla(lambda x: (jnp.log1p(x) / x, x / jnp.log(1 + x)), x, to="tflite")
