@@ -13,7 +13,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from hlo2graph.backends.tensorflow import spellings
 from hlo2graph.backends.tensorflow.writer import Spelling, Writer
-from hlo2graph.hlo.dtypes import F32, U16, U32
+from hlo2graph.hlo.dtypes import F16, F32, U16, U32
 
 
 def _keeping_nan(function: Callable[..., Tensor]) -> Spelling:
@@ -71,8 +71,8 @@ def _bitwise_and(w: Writer, a: Tensor, b: Tensor) -> Tensor:
 def _gather(w: Writer, x: Tensor, indices: Tensor, *, axis: int = 0, operand: int = 0) -> Tensor:
     """The converter would gather before a cast, in a type for which there is no kernel."""
     source = w.node.inputs[operand]
-    if source.op == "Cast" and source.inputs[0].dtype in (U16, U32):
-        x = tf.maximum(x, x.dtype.min) if not x.dtype.is_bool else x
+    if source.op == "Cast" and source.inputs[0].dtype in (U16, U32, F16) and not x.dtype.is_bool:
+        x = tf.where(x > 0, tf.maximum(x, 0), x)
     return tf.gather(x, indices, axis=axis)
 
 

@@ -49,9 +49,10 @@ def test_empty_results_can_be_read():
     assert_matches_xla(exported(lambda x: (x[1:] * 2, x[:1, :0]), "n, 3"), to="tflite")
 
 
-def test_a_scatter_of_u16():
-    x = np.arange(12, dtype=np.uint16).reshape(4, 3)
-    assert_matches_xla(lambda x, y: x.at[np.int32([3, 1])].set(y), x, x[:2] + 60000, to="tflite")
+@pytest.mark.parametrize("dtype", [np.uint16, np.uint32, np.float16])
+def test_a_scatter_in_a_type_that_has_no_gather(dtype):
+    x = np.arange(12, dtype=dtype).reshape(4, 3)
+    assert_matches_xla(lambda x, y: x.at[np.int32([3, 1])].set(y), x, x[:2] + 600, to="tflite")
 
 
 def test_logarithms_near_one_keep_their_digits():
