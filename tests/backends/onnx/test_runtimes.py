@@ -201,6 +201,25 @@ def test_openvino_attends_to_one_token_and_then_to_many(is_standard, openvino, m
     assert np.allclose(run([many])[0], attention(many), atol=1e-5) != is_standard
 
 
+def branch_and_more(x):
+    y = jnp.cumsum(jax.nn.softmax(jnp.cumsum(x, 1)), 1)
+    a, b = lax.cond(x[0, 0, 0] < 9, lambda: (y + 1, y - 1), lambda: (-y, y))
+    later = jnp.cumsum(jax.nn.softmax(jnp.cumsum(jnp.tile(-x, (1, 3, 1)), 1)), 1)
+    return jnp.sin(a) > 0.5, jnp.sin(b) > 0.5, later
+
+
+@pytest.mark.parametrize("runtime", [None, "openvino", "standard"])
+def test_openvino_keeps_the_dynamic_results_of_a_branch(runtime, openvino, monkeypatch):
+    if is_standard := runtime == "standard":
+        monkeypatch.setattr(runtimes, "named", lambda _: faults.RUNTIME)
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("2, n, 6"), np.float32)
+    source = jax.export.export(jax.jit(branch_and_more))(spec)
+    model = hlo2graph.convert(source, runtime=None if is_standard else runtime)
+    x = normal(2, 40, 6)
+    pairs = zip(runners.load(model, openvino)([x]), branch_and_more(x), strict=True)
+    assert all(np.allclose(got, want, atol=1e-4) for got, want in pairs) != is_standard
+
+
 def test_openvino_compiles_a_formula_after_an_attention(openvino):
     def shares(x, mask):
         y = jnp.where(mask, attention(x), 1)

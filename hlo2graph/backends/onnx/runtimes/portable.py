@@ -8,6 +8,7 @@ import numpy as np
 
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import carry, computed_in, data_type, table
+from hlo2graph.backends.onnx.runtimes import lost_values
 from hlo2graph.backends.onnx.runtimes.onnxruntime import faults
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.builder import is_small
@@ -82,39 +83,10 @@ def shift_right(x: Value, amount: Value, *, divides: bool) -> Value:
     return scaled(x & (kept & -128)) + scaled(x & (kept & 127))
 
 
-def _keep_initial_values(graph: Graph, options: Options) -> Graph:
-    """After no trips, OpenVINO gives garbage for a carried value that the body does not read."""
-    done: set[Graph] = set()
-
-    def rule(node: Node) -> Sequence[Value] | None:
-        if not (unread := _unread(node)) or node.graphs[-1] in done:
-            return None
-        done.add(node.graphs[-1])
-        if node.op == "While":
-            (runs,) = g.inline(node.graphs[0], *node.inputs)
-        else:
-            runs = g.as_value(node.attrs["trips"], S64) > 0
-        results = enumerate(g.apply(node, *node.inputs))
-        return [g.Where(runs, y, node.inputs[i]) if i in unread else y for i, y in results]
-
-    return g.rewrite(graph, rule) if any(map(_unread, graph.walk())) else graph
-
-
-def _unread(node: Node) -> list[int]:
-    """The places of the carried values that a loop's body ignores, if it may make no trip."""
-    if node.op not in ("While", "For") or node.attrs.get("defines"):
-        return []
-    if isinstance(trips := node.attrs.get("trips"), int) and trips > 0:
-        return []
-    body = node.graphs[-1]
-    read = set(body.reads())
-    return [i for i, x in enumerate(body.inputs[node.op == "For" :]) if x not in read]
-
-
 RUNTIME = faults.RUNTIME.plus(
     name="ONNX",
     before=[_without_u32],
     lacks=[_LACKS_IN_1_19],
     special=[_special],
-    guards=[_keep_initial_values],
+    guards=[lost_values.keep_initial_values, lost_values.keep_results],
 )
