@@ -17,6 +17,7 @@ def registrar(table: dict[str, Any]) -> Registrar:
 
     def for_names(*names: str) -> Callable[[Rule], Rule]:
         def register(rule: Rule) -> Rule:
+            assert table.keys().isdisjoint(names), f"two rules for one of {names}"
             table.update(dict.fromkeys(names, rule))
             return rule
 

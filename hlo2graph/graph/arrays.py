@@ -190,6 +190,13 @@ def with_sign(magnitude: Value, negative: Value) -> Value:
     return magnitude * e.Where(negative, constant(-1, magnitude.dtype), 1)
 
 
+def unmoved(x: Value) -> Value:
+    """What `x` is a reshape, a transpose or a broadcast of."""
+    while x.op in ("Reshape", "Transpose", "Expand"):
+        x = x.inputs[0]
+    return x
+
+
 def scalar(x: Value) -> bool | int | float | None:
     """The number that fills `x`, if it is a constant scalar or one broadcast."""
     while x.op in ("Expand", "Reshape"):

@@ -131,6 +131,12 @@ class Node:
         """Whether an attribute holds a size that is known only at run time."""
         return any(variables(tuple(self.attrs.values())))
 
+    def reads(self) -> Iterator[Value]:
+        """Its inputs, then all that its graphs read."""
+        yield from self.inputs
+        for graph in self.graphs:
+            yield from graph.reads()
+
     def __repr__(self) -> str:
         return f"<Node {self.op} {list(self.inputs)} {self.attrs}>"
 

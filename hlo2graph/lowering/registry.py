@@ -10,13 +10,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias
 
 from hlo2graph.graph import Value
 from hlo2graph.hlo import Computation, Instruction, Shape, Symbol, Type
+from hlo2graph.tables import Rule, registrar
 
 Tree: TypeAlias = "Value | tuple[Tree, ...]"
-Rule = TypeVar("Rule", bound=Callable[..., Any])
 
 RULES: dict[str, Callable[..., Any]] = {}
 CUSTOM_CALLS: dict[str, Callable[..., Any]] = {}
@@ -40,27 +40,14 @@ class Function:
         return self.lower(self.computation, arguments, on_arrays=True)
 
 
-def _registrar(table: dict[str, Callable[..., Any]], names: tuple[str, ...]) -> Callable[..., Any]:
-    def register(rule: Rule) -> Rule:
-        assert table.keys().isdisjoint(names), f"two rules for one of {names}"
-        table.update(dict.fromkeys(names, rule))
-        return rule
-
-    return register
-
-
-def lowers(*opcodes: str) -> Callable[[Rule], Rule]:
-    return _registrar(RULES, opcodes)
+lowers = registrar(RULES)
+# Such a rule takes `(op, *operands)`, and finds its settings in `op.attributes`.
+lowers_custom_call = registrar(CUSTOM_CALLS)
 
 
 def lowers_elementwise(*opcodes: str) -> Callable[[Rule], Rule]:
     ELEMENTWISE.update(opcodes)
     return lowers(*opcodes)
-
-
-def lowers_custom_call(*targets: str) -> Callable[[Rule], Rule]:
-    """Such a rule takes `(op, *operands)`, and finds its settings in `op.attributes`."""
-    return _registrar(CUSTOM_CALLS, targets)
 
 
 def refuses(*names: str, reason: str, fix: str) -> None:

@@ -18,7 +18,7 @@ from hlo2graph.graph.sizes import Sizes
 from hlo2graph.hlo.dtypes import F16
 from hlo2graph.optimize.driver import context, gave_up, is_kept, is_private, tolerates
 from hlo2graph.optimize.simplify.constants import without_repeats
-from hlo2graph.optimize.views.axes import View, unmoved
+from hlo2graph.optimize.views.axes import View
 
 Seen = TypeVar("Seen", Value, View)
 
@@ -126,7 +126,7 @@ def is_enclosed(node: Node, *leaves: Value | View) -> bool:
 
 
 def _uncast(x: Value) -> Value:
-    return unmoved(x.inputs[0]) if (x := unmoved(x)).op == "Cast" else x
+    return g.unmoved(x.inputs[0]) if (x := g.unmoved(x)).op == "Cast" else x
 
 
 def may_scale(weights: np.ndarray, y: Value) -> bool:

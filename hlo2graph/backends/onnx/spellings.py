@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from hlo2graph import graph as g
-from hlo2graph.backends.onnx.writer import Writer, element_type, spells
+from hlo2graph.backends.onnx.writer import SPELLINGS, Writer, element_type, spells
 from hlo2graph.graph import Ints, Node, Size, sizes
 from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
@@ -18,7 +18,7 @@ from hlo2graph.hlo.dtypes import BF16, F16, S64, DType
 X = ir.Value
 
 
-@spells(*g.ELEMENTWISE, "MatMul", "Transpose", "Concat")
+@spells("MatMul", "Transpose", "Concat")
 @spells("Softmax", "LogSoftmax", "LayerNormalization", "RMSNormalization", "BatchNormalization")
 def as_it_is(w: Writer, node: Node, *inputs: X, **attrs: Any) -> X:
     return w.op(node.op, *inputs, **attrs)
@@ -256,3 +256,6 @@ def random(w: Writer, node: Node, *, shape: sizes.Sizes, dtype: DType) -> X:
         y = w.op(node.op, shape=shape or (1,), dtype=int(element_type(dtype)))
         return y if shape else w.op("Reshape", y, w.vector(()))  # OpenVINO makes no scalar
     return w.op(f"{node.op}Like", w.op("Expand", w.constant(0, dtype), w.vector(shape)))
+
+
+spells(*g.ELEMENTWISE - SPELLINGS.keys())(as_it_is)  # the others have the names of ONNX's own

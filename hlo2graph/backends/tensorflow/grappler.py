@@ -3,6 +3,7 @@
 It treats floats as real numbers: `(x + a) - a` becomes `x`, `not x < y` becomes `x >= y`, and
 `max(sqrt(x))` becomes `sqrt(max(x))`. A file cannot turn that off. But no rewrite looks through
 an Identity that is marked to be kept, so one goes on each edge that such a rewrite would match.
+It may match through reshapes, transposes and broadcasts, which it first removes or folds.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from __future__ import annotations
 import tensorflow as tf
 
 from hlo2graph import graph as g
-from hlo2graph.graph import Graph, Node, Value
+from hlo2graph.graph import Graph, Node
 from hlo2graph.hlo import dtypes
 
 _SUMS, _PRODUCTS = {"Add", "Sub"}, {"Mul", "Div"}
@@ -49,7 +50,7 @@ class Fences:
         return fence(tensor) if self._is_fragile(node, position) else tensor
 
     def _is_fragile(self, node: Node, position: int) -> bool:
-        x = _unmoved(node.inputs[position])
+        x = g.unmoved(node.inputs[position])
         if x in self.foldable:
             if node.op in ("Div", "Pow") and position == 1 and dtypes.is_float(x.dtype):
                 return True  # x / c would become x * (1 / c), and x ** 0.5 a square root
@@ -66,12 +67,5 @@ class Fences:
 def _has_common_factor(node: Node) -> bool:
     if node.op != "Add":
         return False
-    a, b = map(_unmoved, node.inputs)
+    a, b = map(g.unmoved, node.inputs)
     return {a.op, b.op} <= _PRODUCTS and not set(a.inputs).isdisjoint(b.inputs)
-
-
-def _unmoved(x: Value) -> Value:
-    """Grappler may first remove these ops, or fold them."""
-    while x.op in ("Reshape", "Transpose", "Expand"):
-        x = x.inputs[0]
-    return x

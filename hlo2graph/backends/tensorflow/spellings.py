@@ -15,6 +15,7 @@ from hlo2graph.backends.tensorflow.writer import Spelling, Writer
 from hlo2graph.graph import Ints, sizes
 from hlo2graph.graph.sizes import Size, Sizes
 from hlo2graph.hlo.dtypes import DType
+from hlo2graph.tables import registrar
 
 _FEW_GROUPS = 64
 
@@ -95,10 +96,7 @@ SPELLINGS: dict[str, Spelling] = {
     "RandomUniform": _random(tf.random.uniform),
     "RandomNormal": _random(tf.random.normal),
 }
-
-
-def spells(name: str) -> Callable[[Spelling], Spelling]:
-    return lambda spelling: SPELLINGS.setdefault(name, spelling)
+spells = registrar(SPELLINGS)
 
 
 @spells("RaggedMatMul")

@@ -1,4 +1,4 @@
-"""The ops of neural networks, and the Fourier transform, by products, windows and reductions."""
+"""The ops of neural networks, by products, windows and reductions."""
 
 from __future__ import annotations
 

@@ -9,7 +9,7 @@ from hlo2graph.graph import Node, Value
 from hlo2graph.optimize.driver import Rules, may_fuse
 from hlo2graph.optimize.matching import number
 from hlo2graph.optimize.simplify.constants import known
-from hlo2graph.optimize.views.axes import View, unmoved
+from hlo2graph.optimize.views.axes import View
 
 rules = Rules()
 
@@ -20,7 +20,7 @@ _MIRRORED = {"Greater": "Less", "GreaterOrEqual": "LessOrEqual"}
 def ragged_product(node: Node) -> Value | None:
     """sum(where(start <= row < end, x, 0) @ w for each group) -> RaggedMatMul(x, w, ends)."""
     y = node.output
-    if y.rank != 2 or unmoved(node.inputs[0]).op != "Where" or not (both := View.of(y).factors()):
+    if y.rank != 2 or g.unmoved(node.inputs[0]).op != "Where" or not (both := View.of(y).factors()):
         return None
     masked, weights = both
     if masked.op != "Where" or number(masked.inputs[2]) != 0 or masked.inputs[0].op != "And":

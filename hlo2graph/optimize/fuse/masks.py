@@ -15,7 +15,7 @@ from hlo2graph.optimize.driver import Rules, context, gave_up, is_private, may_f
 from hlo2graph.optimize.matching import either, number
 from hlo2graph.optimize.simplify.constants import known
 from hlo2graph.optimize.simplify.ranges import bounds
-from hlo2graph.optimize.views.axes import View, unmoved
+from hlo2graph.optimize.views.axes import View
 
 normal_form = Rules()
 rules = Rules()
@@ -43,7 +43,7 @@ class Masking:
 
 def leads_to(x: Value, op: str, depth: int = _MOST_STEPS) -> bool:
     """Whether `x` comes from that op through elementwise steps which nothing else reads."""
-    x = unmoved(x)
+    x = g.unmoved(x)
     if x.op not in g.ELEMENTWISE or not is_private(x):
         return x.op == op
     if depth == 0:
@@ -100,7 +100,7 @@ def _lowest_levels(mask: Value, lowest: float) -> list[float | None]:
     match View.of(mask):
         case View("Where", [seen, kept, _]) if number(kept) == 0 and _holds_at_first(seen):
             return []
-    source = unmoved(mask)
+    source = g.unmoved(mask)
     return [number(x) for x in source.inputs[1:]] if source.op == "Where" else [None]
 
 
@@ -142,9 +142,9 @@ def hidden_rows(node: Node) -> Value | None:
     for total, limit in either(node.inputs[0], "Equal"):
         if number(limit) != -math.inf or not may_fuse(total):
             continue
-        if unmoved(total).op == "MatMul":
+        if g.unmoved(total).op == "MatMul":
             return g.full(node.output.shape, False, node.output.dtype)
         for scores, mask in either(total, "Add"):
-            if unmoved(scores).op == "MatMul":
+            if g.unmoved(scores).op == "MatMul":
                 return g.apply(node, g.Expand(g.Equal(mask, -math.inf), shape=total.shape))[0]
     return None

@@ -12,7 +12,7 @@ from hlo2graph.graph.sizes import Sizes
 from hlo2graph.optimize.driver import Rules, gave_up, is_private, may_fuse
 from hlo2graph.optimize.matching import either, multiples
 from hlo2graph.optimize.simplify.constants import known
-from hlo2graph.optimize.views.axes import View, unmoved
+from hlo2graph.optimize.views.axes import View
 
 rules = Rules()
 
@@ -42,7 +42,7 @@ def by_halves(node: Node) -> Value | None:
 def by_rotated_half(node: Node) -> Value | None:
     """x * Concat(cos, cos) + Concat(-b, a) * Concat(sin, sin), where x is Concat(a, b)."""
     y = node.output
-    joins = (unmoved(z) for x in node.inputs for z in unmoved(x).inputs)
+    joins = (g.unmoved(z) for x in node.inputs for z in g.unmoved(x).inputs)
     joined = next(filter(_joins_halves, joins), None)
     if joined is None or not (total := View.of(y).reshaped(joined.shape)) or total.op != "Add":
         return None

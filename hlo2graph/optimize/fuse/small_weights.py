@@ -17,7 +17,7 @@ from hlo2graph.hlo.dtypes import BF16, F16, F32
 from hlo2graph.optimize.driver import Rules, context, is_kept
 from hlo2graph.optimize.matching import padded, swapped
 from hlo2graph.optimize.simplify.constants import known, stored
-from hlo2graph.optimize.views.axes import View, common_digits, unmoved
+from hlo2graph.optimize.views.axes import View, common_digits
 
 layers = Rules()
 others = Rules()
@@ -132,7 +132,7 @@ def lookup(node: Node) -> Value | None:
 def any_other(node: Node) -> Value | None:
     """A weight in any other form is widened at each run too. One row hides it from fusions."""
     (x,), y = node.inputs, node.output
-    if not _is_widened(y) or unmoved(x).op == "Gather":
+    if not _is_widened(y) or g.unmoved(x).op == "Gather":
         return None
     byte, bits = dtypes.at_boundary(x.dtype), dtypes.bits(x.dtype)
     row = stored(g.cast(g.grouped(x, [], range(x.rank)), byte))

@@ -63,13 +63,9 @@ def drop_unread(graph: Graph) -> Graph:
             node = _without_unread(node, live)
         if node.graphs:
             node = _edited(node, graphs=tuple(map(drop_unread, node.graphs)))
-        live.update(_reads(node))
+        live.update(node.reads())
         nodes.append(node)
     return dataclasses.replace(graph, nodes=nodes[::-1])
-
-
-def _reads(node: Node) -> list[Value]:
-    return [*node.inputs, *(x for graph in node.graphs for x in graph.reads())]
 
 
 def _without_unread(node: Node, live: set[Value]) -> Node:
@@ -86,7 +82,7 @@ def _without_unread(node: Node, live: set[Value]) -> Node:
     kept = {i for i, y in enumerate(node.outputs) if y in live}
     stack = [*(body.outputs[i] for i in kept), *(test.outputs[0] for test in tests)]
     for graph in node.graphs:  # what defines a size is read through attributes
-        stack += [x for inner in graph.nodes if inner.attrs.get("defines") for x in _reads(inner)]
+        stack += [x for inner in graph.nodes if inner.attrs.get("defines") for x in inner.reads()]
     seen = set()
     while stack:
         if (x := stack.pop()) in seen:
@@ -97,7 +93,7 @@ def _without_unread(node: Node, live: set[Value]) -> Node:
             stack.append(body.outputs[position[x]])
         elif x in makers:
             seen.update(makers[x].outputs)
-            stack += _reads(makers[x])
+            stack += makers[x].reads()
     order = sorted(kept)
     inputs = [i for i in order if i < count]
     graphs = [dataclasses.replace(t, inputs=tuple(t.inputs[i] for i in inputs)) for t in tests]

@@ -125,10 +125,10 @@ class Plan:
         made: dict[Value, int] = {}
         self.shares: dict[Value, float] = defaultdict(float)  # the cost of the moves that make it
         self.loose = Counter(outputs)  # the reads by nodes that are neither merged nor moves
-        reads = Counter(itertools.chain(outputs, *map(_reads, nodes)))
+        reads = Counter(itertools.chain(outputs, *map(Node.reads, nodes)))
         alike: dict[Any, list[Node]] = defaultdict(list)
         for node in nodes:
-            level = max((made.get(x, 0) for x in _reads(node)), default=0) | 1
+            level = max((made.get(x, 0) for x in node.reads()), default=0) | 1
             moved = self.elements.through(node, node.inputs) if moves.is_fixed_move(node) else None
             self.levels[node] = level + (moved is None)
             made.update(dict.fromkeys(node.outputs, self.levels[node]))
@@ -137,7 +137,7 @@ class Plan:
                 self.elements.moved[node.output] = moved
                 self.shares[node.output] = price / max(1, reads[node.output])
                 continue
-            self.loose.update(_reads(node))
+            self.loose.update(node.reads())
             if node.op in ROUND_ALIKE and all(map(is_light, (node.output, *node.inputs))):
                 kinds = [(x.dtype, self._first_op(x)) for x in node.inputs]
                 alike[level, node.op, node.output.dtype, *kinds].append(node)
@@ -213,10 +213,6 @@ class Plan:
         for operand in group.operands:
             self.loose.update(operand.values)
             operand.linked = operand.alone
-
-
-def _reads(node: Node) -> list[Value]:
-    return [*node.inputs, *(x for graph in node.graphs for x in graph.reads())]
 
 
 def _runs(nodes: list[Node]) -> Iterator[list[Node]]:

@@ -180,14 +180,6 @@ def as_wide_as(x: Value, root: Value) -> Value:
     return x if x.dtype == root.dtype else g.cast(x, F32)
 
 
-def unmoved(x: Value) -> Value:
-    """What `x` is a reshape, a transpose or a broadcast of."""
-    for _ in range(_MOST_MOVES):
-        if x.op in ("Reshape", "Transpose", "Expand"):
-            x = x.inputs[0]
-    return x
-
-
 def _through_moves(x: Value, layout: Layout, casts: bool) -> View:
     private, aligned = True, None
     for _ in range(_MOST_MOVES):

@@ -34,7 +34,7 @@ def _in_devices(c: Devices, op: Instruction, rows: Sequence[Sequence[int]] | Non
     """
     devices = np.arange(c.count).reshape(c.mesh.replicas, c.mesh.partitions)
     if rows and len({len(row) for row in rows}) > 1:
-        raise c.refusal(f"the groups of an {op.opcode} differ in size", _ONE_DEVICE)
+        raise c.refusal(f"the groups of its {op.opcode} differ in size", _ONE_DEVICE)
     # Some compilers leave out the flag for global ids, or the channel, where there is one replica.
     is_global = c.mesh.replicas == 1 and any(map(any, rows or ()))
     spans = op.opcode.startswith(_WITH_GLOBAL_IDS)
@@ -79,7 +79,7 @@ def _each(*names: str) -> Callable[[Callable[..., Value]], Callable[..., Tree]]:
 def _reduced(c: Devices, op: Instruction, x: Value, groups: np.ndarray) -> Instruction:
     dtype, name = x.shape.dtype, _operation(op.attributes["to_apply"])
     if name is None:
-        why = f"an {op.opcode} is no plain sum, product, minimum or maximum"
+        why = f"its {op.opcode} is no plain sum, product, minimum or maximum"
         raise c.refusal(why, _ONE_DEVICE)
     if dtype == dtypes.PRED or dtypes.is_integer(dtype):
         least, most = (0, 1) if dtype == dtypes.PRED else dtypes.limits(dtype)

@@ -22,7 +22,7 @@ _LONGEST_CHAIN = 8  # of views
 
 
 @dataclass(frozen=True, eq=False)
-class View:
+class Held:
     """The elements of the constant `source`, as a layer holds them."""
 
     source: Value
@@ -38,7 +38,7 @@ class View:
 
     @property
     def is_unmoved(self) -> bool:
-        return self.key == View(self.source, np.asarray(self.source.const)).key
+        return self.key == Held(self.source, np.asarray(self.source.const)).key
 
     @property
     def is_filler(self) -> bool:
@@ -52,7 +52,7 @@ class Reading(NamedTuple):
     kind: str  # "linear", "conv", "norm" or "embedding"
     declaration: Declaration
     x: Value
-    tensors: dict[str, View]
+    tensors: dict[str, Held]
     covers: tuple[Node, ...] = ()  # a node before this one that the layer computes too
 
 
@@ -74,7 +74,7 @@ def _layout(array: np.ndarray) -> Hashable:
     return array.shape, *(step for step, n in zip(array.strides, array.shape, strict=True) if n > 1)
 
 
-def _view(x: Value, *, may_cast: bool = False) -> View | None:
+def _view(x: Value, *, may_cast: bool = False) -> Held | None:
     chain: list[Value] = []
     through = x
     while x.op in (*_VIEWS, *["Cast"] * may_cast) and len(chain) < _LONGEST_CHAIN:
@@ -88,19 +88,19 @@ def _view(x: Value, *, may_cast: bool = False) -> View | None:
     for y in reversed(chain):
         if y.op != "Cast" and y.traits.numpy:
             array = y.traits.numpy(array, **y.attrs)
-    return View(x, array, through) if array.size == x.const.size or not x.name else None
+    return Held(x, array, through) if array.size == x.const.size or not x.name else None
 
 
 def _sizes(values: Sequence[Value]) -> Iterator[object]:
     return (size for x in values for size in x.shape)
 
 
-def _views(roles: Sequence[str], xs: Sequence[Value]) -> dict[str, View] | None:
+def _views(roles: Sequence[str], xs: Sequence[Value]) -> dict[str, Held] | None:
     views = {role: view for role, x in zip(roles, xs, strict=False) if (view := _view(x))}
     return views if len(views) == len(xs) else None
 
 
-def _common(tensors: dict[str, View], dtype: DType) -> list[Setting]:
+def _common(tensors: dict[str, Held], dtype: DType) -> list[Setting]:
     return [Setting("bias", str("bias" in tensors), "True"), dtype_setting(dtype)]
 
 

@@ -18,8 +18,7 @@ def rolled(graph: Graph, chains: set[Member]) -> Graph:
     nodes, result, start = graph.nodes, [], 0
     last_read: dict[Value, int] = defaultdict(int)
     for i, node in enumerate(nodes):
-        inner = (x for body in node.graphs for x in body.reads())
-        last_read.update(dict.fromkeys([*node.inputs, *inner], i))
+        last_read.update(dict.fromkeys(node.reads(), i))
     last_read.update(dict.fromkeys(graph.outputs, len(nodes)))
     while start < len(nodes):
         trips, links = _trips(nodes, start, last_read)

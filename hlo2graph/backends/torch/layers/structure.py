@@ -77,8 +77,7 @@ class Structure:
                 return self._unit(total, x, passed)
             if x.node is not None:
                 passed[x.node] = sides[x]
-                captured = (y for graph in x.node.graphs for y in graph.reads())
-                for y in (*x.inputs, *captured):
+                for y in x.node.reads():
                     if y not in self._uses.leaves:
                         if y not in sides:
                             heapq.heappush(heap, self._entry(y))

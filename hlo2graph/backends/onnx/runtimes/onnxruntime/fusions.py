@@ -2,6 +2,7 @@
 
 A file cannot turn it off. But none of its patterns looks through `Max(x, x)`, so that goes on each
 edge where a pattern would match wrongly, or would round otherwise than the consumers tolerate.
+A pattern may match through reshapes, transposes and broadcasts, which it first moves or removes.
 """
 
 from __future__ import annotations
@@ -23,22 +24,15 @@ def _fenced(node: Node, *inputs: Value) -> Value:
     return g.apply(node, *(x if x.const is not None else g.Max(x, x) for x in inputs))[0]
 
 
-def _source(x: Value) -> Value:
-    """It may first move or remove these ops."""
-    while x.op in ("Reshape", "Transpose", "Expand"):
-        x = x.inputs[0]
-    return x
-
-
 def _reads(node: Node, *ops: str) -> bool:
     is_float = dtypes.is_float(node.output.dtype)
-    return is_float and any(_source(x).op in ops for x in node.inputs)
+    return is_float and any(g.unmoved(x).op in ops for x in node.inputs)
 
 
 def _factor(x: Value) -> float | None:
     """The number that scales another value into `x`."""
     operands = x.inputs[x.op == "Div" :] if x.op in ("Mul", "Div") else ()
-    arrays = [y.const for y in map(_source, operands) if y.const is not None]
+    arrays = [y.const for y in map(g.unmoved, operands) if y.const is not None]
     return next((float(array.item()) for array in arrays if array.size == 1), None)
 
 
@@ -47,7 +41,7 @@ def _scales(node: Node) -> list[float]:
     if not dtypes.is_float(node.output.dtype):
         return []
     scaled = node.inputs if node.op == "MatMul" else node.outputs * _reads(node, "MatMul")
-    return [factor for x in scaled if (factor := _factor(_source(x))) is not None]
+    return [factor for x in scaled if (factor := _factor(g.unmoved(x))) is not None]
 
 
 def _has_extreme_scale(node: Node) -> bool:
@@ -55,13 +49,13 @@ def _has_extreme_scale(node: Node) -> bool:
 
 
 def _scales_a_box_filter(node: Node) -> bool:
-    kernels = [_source(x.inputs[1]).const for x in map(_source, node.inputs) if x.op == "Conv"]
+    kernels = [g.unmoved(x.inputs[1]).const for x in map(g.unmoved, node.inputs) if x.op == "Conv"]
     return any(kernel is not None and is_coarse(kernel) for kernel in kernels)
 
 
 def _is_other_moment(node: Node) -> bool:
     """Its norms take any power for a square."""
-    x = _source(node.inputs[0])
+    x = g.unmoved(node.inputs[0])
     return x.op == "Pow" and g.scalar(x.inputs[1]) != 2
 
 
