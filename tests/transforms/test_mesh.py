@@ -193,6 +193,19 @@ def test_gspmd(form):
         jax.config.update("jax_use_shardy_partitioner", usual)
 
 
+@pytest.mark.parametrize("form", ["stablehlo", "hlo"])
+@pytest.mark.filterwarnings("ignore::hlo2graph.ConversionWarning")
+def test_pmap(form):
+    def step(x):
+        return lax.ppermute(x, "i", [(i, (i + 1) % 4) for i in range(4)]) - lax.pmean(x, "i")
+
+    mapped, x = jax.pmap(step, "i", devices=private.cpu_client(4).devices()), X.reshape(4, 4, 8)
+    lowered = mapped.lower(x)
+    hlo = lowered.compiler_ir("hlo").as_serialized_hlo_module_proto()
+    model = hlo2graph.convert(hlo if form == "hlo" else lowered.as_text())
+    assert_same(runners.load(model)([x]), [np.asarray(mapped(x))])
+
+
 def test_the_graph_does_not_grow_with_the_devices():
     def body(x):
         y = lax.all_to_all(lax.all_gather(x, "a", tiled=True), "b", 1, 0, tiled=True)
@@ -279,6 +292,15 @@ def test_groups_among_replicas_and_partitions_are_as_stablehlo_specifies(setting
     x = X[:4].reshape(4, 4, 2)
     expected = np.stack([x[group].sum(0) for d in range(4) for group in groups if d in group])
     assert_same(runners.load(model)([x]), [expected])
+
+
+@pytest.mark.filterwarnings("ignore::hlo2graph.ConversionWarning")
+def test_a_broadcast_is_as_stablehlo_specifies():
+    """Each group gets its first member's value, and a device outside all groups gets zeros."""
+    line = "ROOT y = f32[4,2] collective-broadcast(x), replica_groups={{2,1}}"
+    model, x = hlo2graph.convert(text("replica_count=4", line)), X[:4].reshape(4, 4, 2)
+    zeros = np.zeros_like(x[0])
+    assert_same(runners.load(model)([x]), [np.stack([zeros, x[2], x[2], zeros])])
 
 
 @pytest.mark.parametrize(
