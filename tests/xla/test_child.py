@@ -1,10 +1,8 @@
 import copy
 import os
-import signal
 import subprocess
 import sys
 import textwrap
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -67,15 +65,23 @@ def test_the_child_follows_the_working_directory(tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_ctrl_c_ends_the_child(request):
-    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, usual))
-    first = child.call(os.getpid)
-    threading.Timer(0.2, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-    with pytest.raises(KeyboardInterrupt):
-        child.call(time.sleep, 600)
-    with pytest.raises(ProcessLookupError):
-        os.kill(first, 0)
+def test_ctrl_c_ends_the_child():
+    """In a process of its own, since a signal that came at the wrong time would end the tests."""
+    script = """if True:
+        import os, signal, sys
+        from hlo2graph.xla import child
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+        first = child.call(os.getpid)
+        work = f"import os, time; os.kill({os.getpid()}, {signal.SIGINT:d}); time.sleep(600)"
+        try:
+            child.call(exec, work, {})
+        except KeyboardInterrupt:
+            try:
+                os.kill(first, 0)
+            except ProcessLookupError:
+                sys.exit(0)
+        sys.exit(1)"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=60)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs a named pipe")
