@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from hlo2graph.graph import sizes
 from hlo2graph.hlo import Shape
 
@@ -13,6 +15,7 @@ def exact_sizes(shape: Shape) -> sizes.Sizes | None:
     return tuple(dim if isinstance(dim, int) else _product(str(dim)) for dim in shape.dims)
 
 
+@functools.lru_cache(maxsize=4096)
 def _product(text: str) -> sizes.Size:
     factors = text.split("*")
     return sizes.product([int(f) if f.isdecimal() else sizes.named(f) for f in factors])

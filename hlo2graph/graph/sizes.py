@@ -63,6 +63,8 @@ class Expr:
     def __mul__(self, other: Size) -> Size:
         if not isinstance(other, int | Expr):
             return NotImplemented
+        if other == 1:
+            return self
         total: Counter[Monomial] = Counter()
         for (left, a), (right, b) in itertools.product(self.terms, _terms(other).items()):
             total[tuple(sorted(left + right, key=str))] += a * b

@@ -101,5 +101,5 @@ def test_help_imports_nothing_heavy():
 
 def test_proto_to_onnx_imports_no_framework(tmp_path):
     imported = imported_by("convert", MODEL, "-o", tmp_path / "m.onnx")
-    assert "onnx_ir" in imported
-    assert not imported & {"jax", "jaxlib", "tensorflow", "torch"}
+    assert "onnx" in imported
+    assert not imported & {"jax", "jaxlib", "sympy", "tensorflow", "torch"}

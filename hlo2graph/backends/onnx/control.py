@@ -5,13 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import onnx_ir as ir
-
-from hlo2graph.backends.onnx.writer import Writer, spells
+from hlo2graph.backends.onnx.writer import Writer, X, spells
 from hlo2graph.graph import Graph, Node, Size, Value
 from hlo2graph.hlo.dtypes import PRED, S64
 
-X = ir.Value
 _TRIP, _GOING = Value(S64, ()), Value(PRED, ())
 _ENDLESS = (1 << 63) - 1  # onnxruntime's shape inference needs a count of trips
 

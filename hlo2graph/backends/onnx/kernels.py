@@ -54,7 +54,8 @@ def _allowed(operator: str, opset: int) -> set[DType]:
         return set()
     schema = onnx.defs.get_schema(operator, opset)
     allowed = (schema.inputs or schema.outputs)[operator == "Where"].types
-    return {x for x in _TYPES if f"tensor({element_type(x).name.lower()})" in allowed}
+    names = {x: onnx.TensorProto.DataType.Name(element_type(x)).lower() for x in _TYPES}
+    return {x for x, name in names.items() if f"tensor({name})" in allowed}
 
 
 def special(node: Node, options: Options) -> Value | Sequence[Value] | None:

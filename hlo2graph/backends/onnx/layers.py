@@ -5,14 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-import onnx_ir as ir
-
-from hlo2graph.backends.onnx.writer import Writer, spells
+from hlo2graph.backends.onnx.writer import Writer, X, spells
 from hlo2graph.graph import Ints, Node, sizes
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import U8
 
-X = ir.Value
 INT4_OPSET = 21
 
 

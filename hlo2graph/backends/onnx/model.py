@@ -8,11 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
-import onnx_ir as ir
 
 from hlo2graph.backends.onnx import saving
 from hlo2graph.backends.onnx.runtimes import Runtime
-from hlo2graph.backends.onnx.writer import Writer, typed
+from hlo2graph.backends.onnx.writer import Writer
 from hlo2graph.backends.target import Written
 from hlo2graph.errors import ConversionError
 from hlo2graph.graph import Graph
@@ -34,14 +33,15 @@ def write(
     runtime: Runtime,
     true_types: Mapping[str, DType],
 ) -> Written:
-    model = _model(graph, options, runtime)
-    for key, text in (graph.notes | _notes(graph, options, true_types)).items():
+    model, weights = _model(graph, options, runtime)
+    for key, text in sorted((graph.notes | _notes(graph, options, true_types)).items()):
         # A path may be any bytes.
-        model.metadata_props[key] = text.encode(errors="replace").decode()
-    is_beside = options.external_data or saving.weight_bytes(model) > saving.PROTO_LIMIT
+        model.metadata_props.add(key=key, value=text.encode(errors="replace").decode())
+    is_beside = options.external_data or saving.weight_bytes(weights) > saving.PROTO_LIMIT
     if output is not None:
-        (saving.save_with_data if is_beside else saving.save)(model, output)
-        return Written(nodes=sum(1 for _ in model.graph.all_nodes()))
+        nodes = _count_nodes(model.graph)
+        (saving.save_with_data if is_beside else saving.save)(model, weights, output)
+        return Written(nodes=nodes)
     if is_beside:
         raise ConversionError(
             "--external-data writes two files"
@@ -49,7 +49,12 @@ def write(
             else "the weights pass the 2 GB that one ONNX message can hold",
             fix="give an output path, so that the weights go to a file beside the model",
         )
-    return Written(ir.to_proto(model))
+    return Written(saving.with_weights(model, weights))
+
+
+def _count_nodes(graph: onnx.GraphProto) -> int:
+    inner = (x.g for node in graph.node for x in node.attribute if x.HasField("g"))
+    return len(graph.node) + sum(map(_count_nodes, inner))
 
 
 def boundary_types(graph: Graph) -> dict[str, DType]:
@@ -71,24 +76,23 @@ def _notes(graph: Graph, options: Options, true_types: Mapping[str, DType]) -> d
     return notes | ({TYPES: json.dumps(widened)} if widened else {})
 
 
-def _model(graph: Graph, options: Options, runtime: Runtime) -> ir.Model:
-    opset, names = options.opset or 0, [x.name for x in graph.inputs]
-    writer = Writer(options, runtime.spellings, reserved=[*names, *graph.output_names])
-    inputs = [typed(ir.Value(name=x.name), x) for x in graph.inputs]
-    outputs = writer.as_outputs(writer.run(graph, inputs), graph.outputs)
-    for output, name in zip(outputs, graph.output_names, strict=True):
-        output.name = writer.name(name) if name in names else name
-    written = ir.Graph(
-        inputs,
-        outputs,
-        nodes=writer.nodes,
-        initializers=[x for x in writer.initializers.values() if x.uses()],
-        opset_imports={"": opset} | dict.fromkeys(sorted(writer.domains), 1),
-        name=graph.name or "main",
-    )
-    return ir.Model(
-        written,
-        ir_version=onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)]),
+def _model(
+    graph: Graph, options: Options, runtime: Runtime
+) -> tuple[onnx.ModelProto, saving.Weights]:
+    """The model, and apart from it its initializers."""
+    inputs = {x.name: x for x in graph.inputs}
+    writer = Writer(options, runtime.spellings, reserved=[*inputs, *graph.output_names])
+    outputs = writer.as_outputs(writer.run(graph, list(inputs)), graph.outputs)
+    names = [writer.name(name) if name in inputs else name for name in graph.output_names]
+    writer.rename(dict(zip(outputs, names, strict=True)))
+    named = dict(zip(names, graph.outputs, strict=True))
+    standard = onnx.helper.make_opsetid("", options.opset or 0)
+    own = [onnx.helper.make_opsetid(domain, 1) for domain in sorted(writer.domains)]
+    model = onnx.helper.make_model(
+        writer.finished(graph.name or "main", inputs, named),
+        opset_imports=[standard, *own],
+        ir_version=onnx.helper.find_min_ir_version_for([standard]),
         producer_name="hlo2graph",
         producer_version=_VERSION,
     )
+    return model, {name: x for name, x in writer.initializers.items() if name in writer.read}

@@ -16,7 +16,7 @@ from hlo2graph.options import Options
 BITCAST = 26
 FLOAT8_TYPES = [dtypes.BY_NAME[f"f8{kind}"] for kind in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")]
 _FLOAT8 = 19
-_NIBBLES = [dtypes.BY_NAME[name] for name in ("s4", "u4")]
+NIBBLES = [dtypes.BY_NAME[name] for name in ("s4", "u4")]
 
 
 def choose(graph: Graph, options: Options, runtime: Runtime) -> int:
@@ -45,7 +45,7 @@ def choose(graph: Graph, options: Options, runtime: Runtime) -> int:
 
 def _default(graph: Graph, runtime: Runtime) -> int:
     """Weights of 4 bits would take twice their size below the opset that has such types."""
-    has_nibbles = any(x.dtype in _NIBBLES and not is_small(x) for x in graph.constants())
+    has_nibbles = any(x.dtype in NIBBLES and not is_small(x) for x in graph.constants())
     return max(runtime.default_opset, layers.INT4_OPSET * has_nibbles)
 
 

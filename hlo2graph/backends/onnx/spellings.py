@@ -6,16 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import onnx_ir as ir
 
 from hlo2graph import graph as g
-from hlo2graph.backends.onnx.writer import SPELLINGS, Writer, element_type, spells
+from hlo2graph.backends.onnx.writer import SPELLINGS, Writer, X, element_type, spells
 from hlo2graph.graph import Ints, Node, Size, sizes
 from hlo2graph.graph.builder import is_small
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import BF16, F16, S64, DType
-
-X = ir.Value
 
 
 @spells("MatMul", "Transpose", "Concat")
@@ -44,7 +41,7 @@ def cast(w: Writer, node: Node, x: X, *, dtype: DType) -> X:
     ):
         return w.stored(node.output, source)  # quantizers do not look behind a Cast
     overflow = {"saturate": 0} if dtype in dtypes.TINY_FLOATS.values() else {}
-    return w.op(node.op, x, to=int(element_type(dtype)), **overflow)
+    return w.op(node.op, x, to=element_type(dtype), **overflow)
 
 
 @spells("Gelu")
@@ -60,7 +57,7 @@ def sizes_(w: Writer, node: Node, *, values: sizes.Sizes, shape: Ints, dtype: DT
 
 
 def cast_to(w: Writer, x: X, dtype: DType) -> X:
-    return w.op("Cast", x, to=int(element_type(dtype)))
+    return w.op("Cast", x, to=element_type(dtype))
 
 
 @spells("Bind")
@@ -253,7 +250,7 @@ def quantize(w: Writer, node: Node, *inputs: X, axis: int | None) -> X:
 @spells("RandomUniform", "RandomNormal")
 def random(w: Writer, node: Node, *, shape: sizes.Sizes, dtype: DType) -> X:
     if sizes.is_static(shape):
-        y = w.op(node.op, shape=shape or (1,), dtype=int(element_type(dtype)))
+        y = w.op(node.op, shape=shape or (1,), dtype=element_type(dtype))
         return y if shape else w.op("Reshape", y, w.vector(()))  # OpenVINO makes no scalar
     return w.op(f"{node.op}Like", w.op("Expand", w.constant(0, dtype), w.vector(shape)))
 

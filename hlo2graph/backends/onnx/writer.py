@@ -1,4 +1,4 @@
-"""Builds the onnx-ir graph: scopes, names, initializers, and the arithmetic on sizes."""
+"""Builds an ONNX graph: scopes, names, initializers, and the arithmetic on sizes."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import functools
 import itertools
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import onnx_ir as ir
+from onnx import GraphProto, NodeProto, ValueInfoProto, helper
 
 from hlo2graph import graph as g
 from hlo2graph.graph import Graph, Node, Size, Value, sizes
@@ -20,9 +20,18 @@ from hlo2graph.names import Namespace
 from hlo2graph.options import Options
 from hlo2graph.tables import registrar
 
+X: TypeAlias = str  # an ONNX value, which is its name
+
 # Each takes the writer, the node, its inputs as ONNX values, and its attributes.
 SPELLINGS: dict[str, Callable[..., Any]] = {}
 spells = registrar(SPELLINGS)
+
+
+class Stored(NamedTuple):
+    """An initializer. Its array is cast only as it is written, which saves memory."""
+
+    array: np.ndarray
+    dtype: DType
 
 
 class Writer:
@@ -32,64 +41,52 @@ class Writer:
         self.options, self.opset = options, options.opset or 0
         self.spellings = {**SPELLINGS, **own}
         self.domains: set[str] = set()  # those of the runtime's own operators that were written
-        self.nodes: list[ir.Node] = []
+        self.nodes: list[NodeProto] = []  # of the graph that is being written
+        self.types: dict[X, Value] = {}
+        self.read: set[X] = set()  # by the nodes of finished graphs
         # The ONNX value of each graph value, and of each size as a vector of one, in this scope.
-        self.values: ChainMap[Any, ir.Value] = ChainMap()
-        self.sources: ChainMap[Var, tuple[ir.Value, int]] = ChainMap()
-        self.initializers: dict[Value, ir.Value] = {}
+        self.values: ChainMap[Any, X] = ChainMap()
+        self.sources: ChainMap[Var, tuple[X, int]] = ChainMap()
+        self.initializers: dict[X, Stored] = {}
+        self._constants: dict[Value, X] = {}
         self.origin: Instruction | None = None
         self.name = Namespace(reserved=reserved).claim
 
-    def op(self, op_type: str, *inputs: ir.Value | None, **attributes: Any) -> ir.Value:
+    def op(self, op_type: str, *inputs: X | None, **attributes: Any) -> X:
         return self.ops(op_type, inputs, 1, **attributes)[0]
 
     def ops(
-        self, op_type: str, inputs: Sequence[ir.Value | None], count: int, **attributes: Any
-    ) -> Sequence[ir.Value]:
+        self, op_type: str, inputs: Sequence[X | None], count: int, **attributes: Any
+    ) -> Sequence[X]:
         """A runtime's own operator has its domain in front, as `com.microsoft.FastGelu` has."""
         domain, _, op_type = op_type.rpartition(".")
         if domain:
             self.domains.add(domain)
         base = self.origin.name if self.origin else op_type
-        outputs = [ir.Value(name=self.name(base)) for _ in range(count)]
+        outputs = [self.name(base) for _ in range(count)]
         note = f"{self.origin.opcode} {self.origin.metadata}".strip() if self.origin else None
-        attrs = ir.convenience.convert_attributes(attributes) if attributes else ()
-        self.nodes.append(
-            ir.Node(
-                domain,
-                op_type,
-                inputs,
-                attrs,
-                outputs=outputs,
-                name=outputs[0].name,
-                doc_string=note,
-            )
+        names = [x or "" for x in inputs]
+        node = helper.make_node(
+            op_type, names, outputs, outputs[0], note, domain or None, **attributes
         )
+        self.nodes.append(node)
         return outputs
 
-    def value(self, x: Value) -> ir.Value:
+    def value(self, x: Value) -> X:
         if x.const is None:
             return self.values[x]
         if x.const.size == 0:  # OpenVINO reads an empty initializer as a scalar
-            return typed(self.op("Expand", self.constant(0, x.dtype), self.vector(x.shape)), x)
+            return self.op("Expand", self.constant(0, x.dtype), self.vector(x.shape))
         return self.stored(x, x)
 
-    def stored(self, x: Value, source: Value) -> ir.Value:
+    def stored(self, x: Value, source: Value) -> X:
         """An initializer for `x`: the constant `source`, cast when it is written if need be."""
-        if x not in self.initializers:
-            name, array = self.name(source.name or "const"), np.asarray(source.const)
-            written = self.initializers[x] = typed(ir.Value(name=name), x)
-            written.const_value = ir.Tensor(array, name=name)
-            if x is not source:
-                written.const_value = ir.LazyTensor(
-                    lambda: ir.Tensor(array.astype(x.dtype), name=name),
-                    element_type(x.dtype),
-                    ir.Shape(array.shape),
-                    name=name,
-                )
-        return self.initializers[x]
+        if x not in self._constants:
+            name = self._constants[x] = self.name(source.name or "const")
+            self.initializers[name] = Stored(np.asarray(source.const), x.dtype)
+        return self._constants[x]
 
-    def rearranged(self, x: Value, how: str, change: Callable[[np.ndarray], Any]) -> ir.Value:
+    def rearranged(self, x: Value, how: str, change: Callable[[np.ndarray], Any]) -> X:
         """A constant in the form that an operator wants. Each form is stored once."""
         assert x.const is not None
         if (x, how) not in (outermost := self.values.maps[-1]):
@@ -98,18 +95,18 @@ class Writer:
             )
         return outermost[x, how]
 
-    def constant(self, value: Any, dtype: Any = np.int64) -> ir.Value:
+    def constant(self, value: Any, dtype: Any = np.int64) -> X:
         x = g.constant(value, np.dtype(dtype))
         return self.stored(x, x)
 
-    def bind(self, x: Value, written: ir.Value) -> None:
+    def bind(self, x: Value, written: X) -> None:
         """Note what stands for `x`, and that its shape tells the variables that it holds."""
         self.values[x] = written
         for axis, size in enumerate(x.shape):
             if not isinstance(size, int) and size.var and size.var not in self.sources:
                 self.sources[size.var] = written, axis
 
-    def run(self, graph: Graph, inputs: Sequence[ir.Value]) -> list[ir.Value]:
+    def run(self, graph: Graph, inputs: Sequence[X]) -> list[X]:
         """Write the nodes of a graph into the current ONNX graph."""
         outer = self.origin
         for x, written in zip(graph.inputs, inputs, strict=True):
@@ -122,9 +119,10 @@ class Writer:
 
     def _write(self, node: Node) -> None:
         result = self.spellings[node.op](self, node, *map(self.value, node.inputs), **node.attrs)
-        results = [result] if isinstance(result, ir.Value) else result
+        results = [result] if isinstance(result, X) else result
         for y, written in zip(node.outputs, results, strict=True):
-            self.bind(y, typed(written, y))
+            self.types[written] = y
+            self.bind(y, written)
 
     def scoped(self, function: Callable[[], Any]) -> Any:
         """Call `function`, and forget the values and sizes that it binds."""
@@ -136,31 +134,47 @@ class Writer:
     def subgraph(
         self,
         inputs: Sequence[Value],
-        body: Callable[..., Sequence[ir.Value]],
+        body: Callable[..., Sequence[X]],
         like: Sequence[Value],
-    ) -> ir.Graph:
+    ) -> GraphProto:
         """The graph of `body(*inputs)`, whose results have the types of `like`."""
         outer, self.nodes = self.nodes, []
-        written = [typed(ir.Value(name=self.name("carried")), x) for x in inputs]
-        outputs = self.as_outputs(self.scoped(lambda: body(*written)), like)
-        inner, self.nodes = self.nodes, outer
-        return ir.Graph(written, outputs, nodes=inner, name=self.name("graph"))
+        given = {self.name("carried"): x for x in inputs}
+        outputs = self.as_outputs(self.scoped(lambda: body(*given)), like)
+        inner = self.finished(self.name("graph"), given, outputs)
+        self.nodes = outer
+        return inner
 
-    def as_outputs(self, results: Sequence[ir.Value], like: Sequence[Value]) -> list[ir.Value]:
+    def as_outputs(self, results: Sequence[X], like: Sequence[Value]) -> dict[X, Value]:
         """Each output of an ONNX graph is a value of its own, made by one of that graph's nodes.
 
         No inner graph reads it either: OpenVINO's If would return it in place of its own result.
         """
-        free = {value for node in self.nodes for value in node.outputs}
-        free -= {y for y in results if any(use.node.graph is not None for use in y.uses())}
+        free = {name for node in self.nodes for name in node.output} - self.read
         copy = self.spellings.get("Identity", lambda w, x, like: w.op("Identity", x))
-        outputs = []
+        outputs = {}
         for result, y in zip(results, like, strict=True):
-            outputs.append(typed(result if result in free else copy(self, result, y), y))
+            outputs[result if result in free else copy(self, result, y)] = y
             free.discard(result)
         return outputs
 
-    def vector(self, wanted: Sequence[Size]) -> ir.Value:
+    def rename(self, names: Mapping[X, X]) -> None:
+        """Give outputs of the current graph other names."""
+        for ends in (ends for node in self.nodes for ends in (node.input, node.output)):
+            if not names.keys().isdisjoint(ends):
+                ends[:] = [names.get(name, name) for name in ends]
+
+    def finished(
+        self, name: str, inputs: Mapping[X, Value], outputs: Mapping[X, Value]
+    ) -> GraphProto:
+        """The graph of the current nodes."""
+        self.read.update(x for node in self.nodes for x in node.input)
+        made = (y for node in self.nodes for y in node.output if y not in outputs)
+        inner = [_described(y, self.types[y]) for y in made if y in self.types]
+        takes, gives = ([_described(*each) for each in ends.items()] for ends in (inputs, outputs))
+        return helper.make_graph(self.nodes, name, takes, gives, value_info=inner)
+
+    def vector(self, wanted: Sequence[Size]) -> X:
         """Sizes as an int64 vector."""
         key = tuple(wanted)
         if sizes.is_static(key):
@@ -175,21 +189,21 @@ class Writer:
             self.values[key] = self.op("Concat", *parts, axis=0) if len(parts) > 1 else parts[0]
         return self.values[key]
 
-    def scalar(self, size: Size) -> ir.Value:
+    def scalar(self, size: Size) -> X:
         if isinstance(size, int):
             return self.constant(size)
         if ("scalar", size) not in self.values:
             self.values["scalar", size] = self.op("Squeeze", self._size(size), self.constant([0]))
         return self.values["scalar", size]
 
-    def _size(self, size: Size) -> ir.Value:
+    def _size(self, size: Size) -> X:
         if isinstance(size, int):
             return self.constant([size])
         if size not in self.values:
             self.values[size] = self._compute(sizes.last_step(size))
         return self.values[size]
 
-    def _compute(self, step: Var | tuple[str, Sizes]) -> ir.Value:
+    def _compute(self, step: Var | tuple[str, Sizes]) -> X:
         if isinstance(step, Var):
             if step in self.values:  # by a Bind
                 return self.values[step]
@@ -207,14 +221,11 @@ class Writer:
 
 
 @functools.cache
-def element_type(dtype: DType) -> ir.DataType:
-    return ir.DataType.from_numpy(dtype)
+def element_type(dtype: DType) -> int:
+    return int(helper.np_dtype_to_tensor_dtype(dtype))
 
 
-def typed(written: ir.Value, x: Value) -> ir.Value:
-    """Give an ONNX value the type and shape of `x`. Only sizes made of the inputs' have a name."""
-    written.type = ir.TensorType(element_type(x.dtype))
-    written.shape = ir.Shape(
-        [size if isinstance(size, int) else sizes.label(size) for size in x.shape]
-    )
-    return written
+def _described(name: X, x: Value) -> ValueInfoProto:
+    """Only sizes that are made of the inputs' have a name."""
+    shape = [size if isinstance(size, int) else sizes.label(size) for size in x.shape]
+    return helper.make_tensor_value_info(name, element_type(x.dtype), shape)

@@ -7,8 +7,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import onnx_ir as ir
-
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import carry, data_type, table
 from hlo2graph.backends.legalize.loops import yields_in_buffers
@@ -16,7 +14,7 @@ from hlo2graph.backends.legalize.products import integer_product
 from hlo2graph.backends.onnx import spellings
 from hlo2graph.backends.onnx.runtimes import limits
 from hlo2graph.backends.onnx.runtimes.onnxruntime import faults
-from hlo2graph.backends.onnx.writer import SPELLINGS, Writer
+from hlo2graph.backends.onnx.writer import SPELLINGS, Writer, X
 from hlo2graph.graph import Graph, Node, Value
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
@@ -80,7 +78,7 @@ def _on_two_axes(pool: Node) -> Value:
     return g.Reshape(y, shape=pool.output.shape)
 
 
-def _cast(w: Writer, node: Node, x: ir.Value, *, dtype: DType) -> ir.Value:
+def _cast(w: Writer, node: Node, x: X, *, dtype: DType) -> X:
     """It casts u8 only from and to floats."""
     types = (node.inputs[0].dtype, dtype)
     if U8 in types and not any(map(dtypes.is_float, types)):

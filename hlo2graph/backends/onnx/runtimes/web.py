@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import onnx_ir as ir
-
 from hlo2graph import graph as g
 from hlo2graph.backends.legalize import data_type
 from hlo2graph.backends.onnx.runtimes import portable
 from hlo2graph.backends.onnx.spellings import cast_to
-from hlo2graph.backends.onnx.writer import Writer
+from hlo2graph.backends.onnx.writer import Writer, X
 from hlo2graph.graph import Node, Value
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo.dtypes import F16, F32, PRED, S32
@@ -41,7 +39,7 @@ def _on_the_gpu(node: Node, options: Options) -> Value | Sequence[Value] | None:
     return None
 
 
-def _copy(w: Writer, x: ir.Value, like: Value) -> ir.Value:
+def _copy(w: Writer, x: X, like: Value) -> X:
     """WebGPU has no Identity either."""
     return cast_to(w, x, like.dtype)
 

@@ -7,10 +7,9 @@ a time. Without an `accuracy_level` it computes in float32.
 from __future__ import annotations
 
 import numpy as np
-import onnx_ir as ir
 
 from hlo2graph import graph as g
-from hlo2graph.backends.onnx.writer import Writer
+from hlo2graph.backends.onnx.writer import Writer, X
 from hlo2graph.graph import Node, Value, sizes
 from hlo2graph.hlo.dtypes import F32, S8, U8
 from hlo2graph.optimize.driver import Rules
@@ -45,7 +44,7 @@ def blocked_product(node: Node) -> Value | None:
     return g.BlockMatMul(x, *parts) + bias
 
 
-def spell(w: Writer, node: Node, x: ir.Value, *weights: ir.Value) -> ir.Value:
+def spell(w: Writer, node: Node, x: X, *weights: X) -> X:
     whole, _, zeros = node.inputs[1:]
     columns, count, block = sizes.static(whole.shape)
     attrs = {"K": count * block, "N": columns, "bits": 4, "block_size": block}
