@@ -89,6 +89,7 @@ NOT_IN_OPENVINO = {
     "NaN in a maximum": (lambda a, b: (jnp.maximum(a, b), jax.nn.relu(a)), *pairs(FLOATS, "f4")),
     "exp": (jnp.exp, f32(*FLOATS)),
     "erf": (lambda x: jnp.log(lax.erf(x)), f32(1e-20, 1e-5, 0.3, 2)),
+    "zero from a GELU": (lambda x: 1 / (x * (1 + lax.erf(x / 2**0.5)) * 0.5), f32(-20, -30, 1)),
     "infinite maximum": (lambda x: (x.max(), (-x).min()), f32(-INF, -INF)),
     "remainder": (lax.rem, *pairs(FLOATS, np.float32)),
     "ties": (lambda x: (jnp.argsort(x), *lax.top_k(x, 20)), TIES),

@@ -60,7 +60,13 @@ def _extreme(node: Node, x: Value) -> Value:
     return g.Where(others > 0, g.apply(node, x)[0], end)
 
 
+def _may_be_gelu(node: Node) -> bool:
+    return any(y.op == "Erf" for x in node.inputs if x.op == "Add" for y in x.inputs)
+
+
 _CONTRACTS = [
+    # It fuses a GELU, which then gives 0 for -0.
+    Contract("Mul", Need.SIGN, lambda _, *xs: g.Mul(*map(registers.copied, xs)), _may_be_gelu),
     Contract("Erf", Need.TAILS, contracts.expanded),  # it is right to 1e-7
     Contract("TopK", None, lambda node, x: ties.stable_top_k(x, **node.attrs)),
 ]

@@ -40,7 +40,7 @@ def split_formulas(graph: Graph, options: Options) -> Graph:
             return None
         shared, waiting = holding(inputs)
         if len(shared) + waiting > _ROOM:
-            inputs = [_stored(x) if held[x] != _Held() else x for x in inputs]
+            inputs = [copied(x) if held[x] != _Held() else x for x in inputs]
         (y,) = g.apply(node, *inputs)
         held[y] = holding(inputs)
         return [y]
@@ -48,7 +48,7 @@ def split_formulas(graph: Graph, options: Options) -> Graph:
     return g.rewrite(graph, step=step)
 
 
-def _stored(x: Value) -> Value:
+def copied(x: Value) -> Value:
     """The same value, behind ops that it neither compiles in nor drops."""
     row = g.grouped(x, range(x.rank))
     longer = g.pad_axis(row, g.constant(0, x.dtype), 0, 0, 1)
