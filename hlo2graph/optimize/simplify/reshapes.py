@@ -7,6 +7,7 @@ import operator
 from hlo2graph import graph as g
 from hlo2graph.graph import Node, Value, sizes, transposes
 from hlo2graph.graph.sizes import Size, Sizes
+from hlo2graph.hlo.dtypes import PRED
 from hlo2graph.optimize.driver import Rules, is_kept, is_private
 from hlo2graph.optimize.matching import padded, stripped
 
@@ -132,7 +133,9 @@ def through_elementwise(node: Node) -> Value | None:
         if x.op != "Reshape" or x.shape != shape:
             continue
         source = x.inputs[0]
-        if source.traits.reduces or is_private(x, node.inputs.count(x)):
+        # JAX checks indices as a column, whose last axis it then reduces away.
+        checks_a_column = node.output.dtype == PRED and shape == (*source.shape, 1)
+        if source.traits.reduces or checks_a_column or is_private(x, node.inputs.count(x)):
             inputs = [z for y in node.inputs if (z := _across(y, shape, source.shape)) is not None]
             if len(inputs) == len(node.inputs):
                 return g.Reshape(g.apply(node, *inputs)[0], shape=shape)

@@ -89,3 +89,8 @@ def test_an_index_of_known_range_is_not_checked(optimized, ops, normal, index, c
     ops(lambda x, i: x[index(i)], *inputs)
     left = {node.op for node in optimized(lambda x, i: x[index(i)], *inputs).nodes}
     assert bool(left & {"Where", "Clip", "Min", "Max"}) == checked
+
+
+def test_the_indices_of_a_take_are_checked_as_the_vector_that_they_are(ops, normal):
+    counts = ops(jnp.take, normal(50), np.arange(-70, 70, dtype=np.int32))
+    assert counts.keys().isdisjoint({"Reshape", "Unsqueeze"})

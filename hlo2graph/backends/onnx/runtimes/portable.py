@@ -11,11 +11,10 @@ from hlo2graph.backends.legalize import carry, computed_in, data_type, table
 from hlo2graph.backends.onnx.runtimes import lost_values
 from hlo2graph.backends.onnx.runtimes.onnxruntime import faults
 from hlo2graph.graph import Graph, Node, Value
-from hlo2graph.graph.builder import is_small
 from hlo2graph.graph.expansions import expand
 from hlo2graph.hlo import dtypes
 from hlo2graph.hlo.dtypes import F32, F64, PRED, S8, S16, S32, S64, U8, U16, U32, U64
-from hlo2graph.optimize.matching import padded
+from hlo2graph.optimize.matching import is_light, padded
 from hlo2graph.options import Options
 
 _LACKS_IN_1_19 = table(
@@ -46,7 +45,7 @@ def _special(node: Node, options: Options) -> Value | Sequence[Value] | None:
             x = g.Reshape(node.inputs[0], shape=padded(node.output.shape, 5))
             return g.Reshape(g.Softmax(x, axis=4), shape=node.output.shape)
         case "ShiftRight" if data_type(node) == S32:
-            return shift_right(*node.inputs, divides=is_small(node.output))
+            return shift_right(*node.inputs, divides=is_light(node.output))
         # Left alone, these would bring an 8-bit or unsigned type into a program that has none.
         case "Where" | "ReduceMax" | "ReduceMin" | "ArgMax" | "ArgMin" if data_type(node) == PRED:
             return computed_in(node, S32)
