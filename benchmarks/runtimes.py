@@ -17,6 +17,7 @@ import onnx
 import onnxruntime
 
 from benchmarks.timing import interleaved
+from hlo2graph.backends.onnx.model import count_nodes
 
 TOLERANCE = 1e-4  # of the largest value
 _SESSIONS = 5
@@ -70,11 +71,6 @@ def error(call: Call, expected: np.ndarray) -> float:
     """The largest difference from XLA's output, as a share of its largest value."""
     difference = np.asarray(call(), np.float64) - expected
     return float(np.abs(difference).max() / np.abs(expected).max())
-
-
-def count_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
-    inner = [field.g for node in graph.node for field in node.attribute if field.HasField("g")]
-    return len(graph.node) + sum(map(count_nodes, inner))
 
 
 @functools.cache

@@ -39,6 +39,7 @@ _OPERATORS = {
     **{"Rem": "Mod", "FFT": "DFT", "Quantize": "QuantizeLinear", "Dequantize": "DequantizeLinear"},
     **{"GroupNormalization": "InstanceNormalization", "RaggedMatMul": "MatMul"},
 }
+_NAMES = {x: onnx.TensorProto.DataType.Name(element_type(x)).lower() for x in _TYPES}
 _SCATTER_SINCE = {"Add": 16, "Mul": 16, "Max": 18, "Min": 18}
 _MOST_LISTED_ROWS = 128  # their s64 indices, of up to four axes, then take 4 kB of the file
 
@@ -54,8 +55,7 @@ def _allowed(operator: str, opset: int) -> set[DType]:
         return set()
     schema = onnx.defs.get_schema(operator, opset)
     allowed = (schema.inputs or schema.outputs)[operator == "Where"].types
-    names = {x: onnx.TensorProto.DataType.Name(element_type(x)).lower() for x in _TYPES}
-    return {x for x, name in names.items() if f"tensor({name})" in allowed}
+    return {x for x, name in _NAMES.items() if f"tensor({name})" in allowed}
 
 
 def special(node: Node, options: Options) -> Value | Sequence[Value] | None:

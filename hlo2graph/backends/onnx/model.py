@@ -39,7 +39,7 @@ def write(
         model.metadata_props.add(key=key, value=text.encode(errors="replace").decode())
     is_beside = options.external_data or saving.weight_bytes(weights) > saving.PROTO_LIMIT
     if output is not None:
-        nodes = _count_nodes(model.graph)
+        nodes = count_nodes(model.graph)
         (saving.save_with_data if is_beside else saving.save)(model, weights, output)
         return Written(nodes=nodes)
     if is_beside:
@@ -52,9 +52,9 @@ def write(
     return Written(saving.with_weights(model, weights))
 
 
-def _count_nodes(graph: onnx.GraphProto) -> int:
+def count_nodes(graph: onnx.GraphProto | onnx.FunctionProto) -> int:
     inner = (x.g for node in graph.node for x in node.attribute if x.HasField("g"))
-    return len(graph.node) + sum(map(_count_nodes, inner))
+    return len(graph.node) + sum(map(count_nodes, inner))
 
 
 def boundary_types(graph: Graph) -> dict[str, DType]:
